@@ -1,0 +1,1 @@
+"""The mathematics of redloop. It knows no database, queue or HTTP."""

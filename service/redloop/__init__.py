@@ -1,0 +1,1 @@
+"""The control plane: store, gate, targets, scheduler, REST API and command line."""

@@ -1,0 +1,1 @@
+"""Workers: claim a job, load its inputs, call the mathematics, store the result."""
