@@ -1,0 +1,52 @@
+"""Where the networks run, at what precision, and how many images at a time."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+# Input pixels a chunk. A CPU is fastest while activations stay in its cache, a GPU when it is full.
+_CHUNK_PIXELS = {"cpu": 2**18, "cuda": 2**23}
+
+
+def choose_device(device: torch.device | str | None = None) -> torch.device:
+    """The device asked for, or else CUDA when present."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(device)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Run networks in bfloat16 where that is faster. It blurs changes below about 1/255 a pixel."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False)
+
+
+def chunk_size(device: torch.device, pixels: int) -> int:
+    """How many images of so many pixels to put through a network at once."""
+    return max(1, _CHUNK_PIXELS.get(device.type, _CHUNK_PIXELS["cpu"]) // pixels)
+
+
+def in_chunks(work: Callable[[slice], Result], count: int, size: int) -> list[Result]:
+    """Call `work` on consecutive slices of `count` rows, and halve them whenever the device's memory runs out."""
+    results: list[Result] = []
+    start = 0
+    while start < count:
+        stop = min(start + size, count)
+        try:
+            results.append(work(slice(start, stop)))
+            start = stop
+        except torch.OutOfMemoryError:
+            if stop - start == 1:
+                raise
+            size = (stop - start) // 2
+    return results
