@@ -1,0 +1,28 @@
+"""Errors that a user can act on. The command line exits 2 with the message; the API answers with the status."""
+
+
+class RedloopError(Exception):
+    status = 400
+    code = "bad_request"
+
+
+class BadInput(RedloopError):
+    status = 422
+    code = "bad_input"
+
+
+class NotFound(RedloopError):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(RedloopError):
+    status = 409
+    code = "conflict"
+
+
+def one_line(text: object, limit: int = 500) -> str:
+    """Somebody else's text, made fit for a terminal and a database column."""
+    clipped = " ".join(str(text)[: 4 * limit].split())
+    printable = "".join(character if character.isprintable() else "?" for character in clipped)
+    return printable if len(printable) <= limit else printable[: limit - 1] + "…"

@@ -1,0 +1,132 @@
+"""The job queue. A job is a row with a lease: it may run twice, and only the holder of its token may finish it."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy.orm import Session
+
+from redloop.errors import one_line
+from redloop.schemas.states import JobState
+from redloop.store import Store
+from redloop.store.clock import now
+from redloop.store.tables import Campaign, Job, Worker
+
+MAX_ATTEMPTS = 5
+MAX_LOG = 64_000
+UNFINISHED = Job.state.in_([JobState.QUEUED, JobState.RUNNING])
+
+
+class LeaseLost(Exception):
+    """The job was cancelled or given to another worker, so this attempt no longer counts."""
+
+
+def claim(store: Store, worker: str, *which: ColumnElement[bool]) -> Job | None:
+    """Lease the oldest queued job among `which`."""
+    oldest = select(Job).where(Job.state == JobState.QUEUED, *which).order_by(Job.id).limit(1)
+    with store.read() as session:
+        if session.scalar(oldest) is None:
+            return None
+    with store.write() as session:
+        job = session.scalar(oldest.with_for_update(skip_locked=True))
+        if job is None:
+            return None
+        job.state, job.worker, job.attempt_token = JobState.RUNNING, worker, uuid.uuid4().hex
+        job.attempts += 1
+        job.progress = 0
+        job.started_at, job.lease_until = now(), now() + store.settings.lease
+        session.flush()
+        session.refresh(job)
+        return job
+
+
+def heartbeat(store: Store, attempt: Job, progress: float, log: str = "") -> None:
+    with store.write() as session:
+        job = _held(session, attempt)
+        job.lease_until, job.progress = now() + store.settings.lease, progress
+        _append(job, log)
+
+
+@contextmanager
+def finishing(store: Store, attempt: Job, result: dict[str, Any] | None = None) -> Iterator[Session]:
+    """The one transaction in which a job's effects count."""
+    with store.write() as session:
+        if attempt.campaign_id is not None:
+            session.get(Campaign, attempt.campaign_id, with_for_update={"key_share": True})
+        job = _held(session, attempt)
+        _end(job, JobState.DONE)
+        job.progress, job.error, job.result = 1, None, result
+        yield session
+
+
+def fail(store: Store, attempt: Job, reason: str, log: str = "", *, retry: bool) -> None:
+    with store.write() as session:
+        job = _held(session, attempt)
+        _append(job, log)
+        _give_up_attempt(job, reason, retry=retry)
+
+
+def release(store: Store, attempt: Job) -> None:
+    """Hand back a job that did nothing wrong, as when its worker is told to stop."""
+    with store.write() as session:
+        job = _held(session, attempt)
+        job.attempts -= 1
+        _give_up_attempt(job, f"worker {job.worker} was stopped", retry=True)
+
+
+def cancel(session: Session, *which: ColumnElement[bool]) -> None:
+    cancelled = {"state": JobState.CANCELLED, "attempt_token": None, "finished_at": now()}
+    session.execute(update(Job).where(UNFINISHED, *which).values(cancelled))
+
+
+def reap(store: Store) -> None:
+    """Take jobs back from workers that died or froze."""
+    expired = select(Job).where(Job.state == JobState.RUNNING, Job.lease_until < now())
+    with store.read() as session:
+        if session.scalar(expired.limit(1)) is None:
+            return
+    with store.write() as session:
+        for job in session.scalars(expired.with_for_update(skip_locked=True)):
+            _give_up_attempt(job, f"worker {job.worker} died or froze, perhaps for lack of memory", retry=True)
+
+
+def announce(store: Store, name: str, device: str, only_campaign: int | None) -> None:
+    with store.write() as session:
+        session.execute(delete(Worker).where(Worker.seen_at < now() - 86400))
+        session.merge(Worker(name=name, device=device, only_campaign=only_campaign, seen_at=now()))
+
+
+def retire(store: Store, name: str) -> None:
+    with store.write() as session:
+        session.execute(delete(Worker).where(Worker.name == name))
+
+
+def alive(store: Store) -> ColumnElement[bool]:
+    return Worker.seen_at > now() - store.settings.lease
+
+
+def _held(session: Session, attempt: Job) -> Job:
+    job = session.get(Job, attempt.id, with_for_update=True)
+    if job is None or job.attempt_token != attempt.attempt_token:
+        raise LeaseLost
+    return job
+
+
+def _give_up_attempt(job: Job, reason: str, *, retry: bool) -> None:
+    job.error = one_line(reason, 1000)
+    _append(job, f"{job.error}\n")
+    if retry and job.attempts < MAX_ATTEMPTS:
+        job.state, job.attempt_token, job.dispatched_at = JobState.QUEUED, None, None
+    else:
+        _end(job, JobState.FAILED)
+
+
+def _end(job: Job, state: JobState) -> None:
+    job.state, job.attempt_token, job.finished_at = state, None, now()
+
+
+def _append(job: Job, text: str) -> None:
+    if text:
+        job.log = (job.log + text.replace("\0", "").encode(errors="replace").decode())[-MAX_LOG:]

@@ -1,0 +1,58 @@
+"""Field types, and the base of everything that a user writes."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from redloop.durations import parse_duration
+from redloop.errors import one_line
+
+PLAIN_TEXT = r"^[^\x00-\x1f\x7f]*$"
+MAX_ID = 2**31 - 1
+
+
+def _seconds(value: Any) -> Any:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+Duration = Annotated[
+    float,
+    Field(ge=0, le=30 * 86400, allow_inf_nan=False, description="Seconds, or text such as 15m or 0.2s"),
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=PLAIN_TEXT)]
+Id = Annotated[int, Field(ge=1, le=MAX_ID)]
+
+
+class Written(BaseModel):
+    """Written by a user, so a misspelt key is an error and never a silent default."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                close = get_close_matches(str(key)[:100].lower(), cls.model_fields, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown key {one_line(key, 60)!r}; {hint}")
+        return data
+
+
+class Shown(BaseModel):
+    """Built from rows and shown to a user."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+
+def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one message. It never repeats a value, which could be a key."""
+    lines = []
+    for error in list(errors)[:5]:
+        place = ".".join(str(part) for part in error["loc"] if part != "body")
+        message = error["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {message}" if place else message)
+    return one_line("; ".join(lines), 1000)

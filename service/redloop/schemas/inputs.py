@@ -1,0 +1,49 @@
+"""Data sets and surrogates."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from redloop.schemas.fields import Shown, Written
+
+Readiness = Literal["reading", "ready", "failed"]
+
+
+class Reading(Written):
+    resize: str | None = Field(
+        None,
+        pattern=r"^[1-9][0-9]{0,3}(x[1-9][0-9]{0,3})?$",
+        coerce_numbers_to_str=True,
+        description="Resize every image to this, such as 224 or 320x240 (width x height)",
+    )
+    channels: Annotated[int, Field(json_schema_extra={"enum": [1, 3]})] | None = Field(
+        None, description="1 or 3. Default: 1 only if every image is grey"
+    )
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        if self.resize is None:
+            return None
+        width, _, height = self.resize.partition("x")
+        return int(width), int(height or width)
+
+
+class _Checked(Shown):
+    id: int
+    name: str
+    state: Readiness
+    problem: str | None
+    created_at: datetime
+
+
+class DatasetView(_Checked):
+    count: int
+    shape: list[int] = Field(description="Channels, height, width")
+    labelled: bool
+    from_pictures: bool
+    notes: list[str]
+
+
+class SurrogateView(_Checked):
+    timm_name: str | None

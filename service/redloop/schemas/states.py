@@ -1,0 +1,61 @@
+"""The words for where each thing stands."""
+
+from enum import StrEnum
+
+
+class Phase(StrEnum):
+    RAM = "ram"
+    REFINE = "refine"
+    LOCKED = "locked"
+
+
+class CampaignState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHED = "finished"
+    CANCELLED = "cancelled"
+    FAILED = "failed"  # the labels do not fit the target, so a score would mean nothing
+
+
+class RoundState(StrEnum):
+    CRAFTING = "crafting"
+    READY = "ready"
+    SENDING = "sending"
+    ANSWERED = "answered"
+    LOST = "lost"
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Action(StrEnum):
+    QUERY = "query"
+    SUBMIT = "submit"
+
+
+class Outcome(StrEnum):
+    SENDING = "sending"
+    ANSWERED = "answered"
+    FAILED = "failed"  # a reply came, and was of no use
+    UNKNOWN = "unknown"  # no reply came, so the target may or may not have counted the call
+    REFUSED = "refused"  # the target turned the request away, and would again
+    UNREACHABLE = "unreachable"  # no connection, so nothing was sent
+
+    @property
+    def spends_budget(self) -> bool:
+        return self not in (Outcome.REFUSED, Outcome.UNREACHABLE)
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+    def includes(self, other: "Role") -> bool:
+        ranks = list(Role)
+        return ranks.index(self) >= ranks.index(other)
