@@ -1,0 +1,48 @@
+"""The `redloop` command. Commands import what they need as they run, so that only workers pay for torch."""
+
+import logging
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from redloop.cli import practice, run, surrogates
+from redloop.errors import RedloopError
+from redloop.schemas.fields import explain
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(run.run)
+app.command()(practice.demo)
+app.command()(practice.practice)
+app.add_typer(surrogates.app, name="surrogate")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("redloop"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(_: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
+    """Measure how small a change fools an image classifier that you own or may test."""
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="redloop")
+    except RedloopError as error:
+        _refuse(str(error))
+    except ValidationError as error:
+        prefix = "a REDLOOP_ variable is wrong: " if error.title == "Settings" else ""
+        _refuse(prefix + explain(error.errors()))
+
+
+def _refuse(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,56 @@
+"""Makes flags from a schema, so that a setting has one name, default and check in a flag, a file and the API."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from redloop.durations import format_duration
+
+Command = Callable[..., None]
+Flags = dict[str, Any]
+
+
+def flags_from(
+    schema: type[BaseModel], *, into: str, skip: Collection[str] = (), rename: Mapping[str, str] = {}
+) -> Callable[[Command], Command]:
+    """The command's parameter `into` gets the flags that were given, as text for the schema to check."""
+    fields = {name: field for name, field in schema.model_fields.items() if name not in skip}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            given = {name: arguments.pop(f"{into}_{name}") for name in fields}
+            command(**arguments, **{into: {name: value for name, value in given.items() if value not in (None, [])}})
+
+        parameters = [each for each in inspect.signature(command).parameters.values() if each.name != into]
+        for name, field in fields.items():
+            flag = _flag(name, rename.get(name, name).replace("_", "-"), field)
+            parameters.append(
+                inspect.Parameter(f"{into}_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+            )
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+        del with_flags.__wrapped__
+        return with_flags
+
+    return decorate
+
+
+def _flag(name: str, flag: str, field: FieldInfo) -> Any:
+    kinds = [field.annotation, *get_args(field.annotation)]
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    text = field.description or ""
+    if not field.is_required() and field.default not in (None, [], False):
+        is_duration = name.endswith("_every") or name == "timeout"
+        text += f" [default: {format_duration(field.default) if is_duration else field.default}]"
+    if bool in kinds:
+        return Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=text, show_default=False)]
+    option = typer.Option(f"--{flag}", help=text, metavar="|".join(choices) or flag.upper(), show_default=False)
+    return (
+        Annotated[list[str] | None, option] if get_origin(field.annotation) is list else Annotated[str | None, option]
+    )

@@ -1,0 +1,51 @@
+"""`redloop surrogate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import Progress
+
+from redloop.cli.flags import Flags, flags_from
+from redloop.cli.reading import images_at
+from redloop.errors import BadInput
+from redloop.schemas.inputs import Reading
+
+app = typer.Typer(no_args_is_help=True, help="Networks that stand in for the target.")
+
+
+@app.command()
+@flags_from(Reading, into="reading")
+def train(
+    images: Annotated[Path, typer.Argument(help="Labelled images: a .pt, .npz, folder or zip")],
+    reading: Flags,
+    out: Annotated[Path, typer.Option(help="The file to write")] = Path("surrogate.safetensors"),
+    architecture: str = "resnet18",
+    epochs: Annotated[int, typer.Option(min=1)] = 15,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Train a surrogate at the images' own resolution, for --surrogate."""
+    if out.is_dir() or not out.parent.is_dir():
+        raise BadInput(f"--out must name a file in a folder that exists, which {out} does not")
+    labelled = images_at(images, Reading.model_validate(reading))
+    if labelled.labels is None:
+        raise BadInput(f"{images} has no labels; add 'labels', a folder for each class or a labels.csv")
+    import torch
+
+    from redloop_models.surrogates import train_native
+
+    with Progress(transient=True) as bar:
+        task = bar.add_task("Training", total=1)
+        try:
+            weights = train_native(
+                torch.from_numpy(labelled.pixels),
+                torch.tensor(labelled.labels),
+                architecture=architecture,
+                epochs=epochs,
+                seed=seed,
+                progress=lambda share: bar.update(task, completed=share),
+            )
+        except ValueError as error:
+            raise BadInput(str(error)) from error
+    out.write_bytes(weights)
+    print(f"Wrote {out}. Use it with: redloop run ... --surrogate {out}")

@@ -1,0 +1,1 @@
+"""The campaign loop: tick, craft, gate, target, grade, submit."""

@@ -1,0 +1,145 @@
+"""What a reply, or its absence, means for the gate, the budget and the campaign."""
+
+import logging
+from typing import cast
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from redloop.errors import one_line
+from redloop.loop import calls, gate, grading, rounds
+from redloop.schemas.states import Action, CampaignState, Outcome, RoundState
+from redloop.schemas.targets import Output
+from redloop.store import Store, find
+from redloop.store.clock import time_now
+from redloop.store.tables import Call, Campaign, Gate, Round
+from redloop.targets.replies import BadReply, excerpt, reply_rows, submission_score
+from redloop.targets.scores import Answers, read_answers
+from redloop.targets.transport import Reply
+
+log = logging.getLogger(__name__)
+
+_TRY_LATER = (408, 425, 429)
+_FAILURES_BEFORE_PAUSE = 8
+_TRIES_OF_A_NEW_ADDRESS = 4
+_LONGEST_BACKOFF = 300
+_ADVICE = {
+    401: "Check the key.",
+    403: "Check the key and what it may do.",
+    404: "Check the address, the protocol and the task or model.",
+    413: "Lower the batch size.",
+}
+
+
+def settle(store: Store, call_id: int) -> None:
+    """Act on a call's stored reply, or give it up once it is overdue. Any replica may, any number of times."""
+    with store.read() as session:
+        seen = find(session, Call, call_id)
+        overdue = time_now(session) > seen.deadline + 1
+    reply = calls.stored_reply(store, seen)
+    if reply is None and not overdue:
+        return
+    reply = reply or Reply(error="its sender stopped")
+
+    with store.write() as session:
+        campaign = None
+        if seen.campaign_id is not None:
+            campaign = session.get(Campaign, seen.campaign_id, with_for_update={"key_share": True})
+        call = find(session, Call, call_id, lock=True)
+        late = call.outcome == Outcome.UNKNOWN and _classify(reply)[0] == Outcome.ANSWERED
+        if call.outcome != Outcome.SENDING and not late:
+            return
+        call.outcome, call.detail = _classify(reply)
+        call.status, call.finished_at = reply.status, time_now(session)
+        if campaign is not None and call.action == Action.QUERY:
+            _settle_query(session, campaign, call, reply)
+        elif campaign is not None and call.outcome == Outcome.ANSWERED:
+            call.remote_score = submission_score(reply.body)
+            campaign.submitted_score = min(
+                score for score in (call.score, campaign.submitted_score) if score is not None
+            )
+        if not late:
+            shut = gate.lock(session, call.account, call.action)
+            _reopen(shut, call, reply, call.finished_at)
+            if campaign is not None and campaign.state == CampaignState.RUNNING:
+                _report(session, campaign, call, shut)
+    if campaign is None and call.reply_blob.startswith("campaigns/"):  # deleted while the call was out
+        store.blobs.delete(call.reply_blob)
+
+
+def _classify(reply: Reply) -> tuple[Outcome, str | None]:
+    if not reply.connected:
+        return Outcome.UNREACHABLE, f"could not connect: {reply.error}"
+    if reply.status is None:
+        return Outcome.UNKNOWN, f"no reply: {reply.error}"
+    if reply.status < 300:
+        return (Outcome.FAILED, reply.error) if reply.error else (Outcome.ANSWERED, None)
+    said = f"HTTP {reply.status} {excerpt(reply.body)}".strip()
+    return Outcome.FAILED if reply.status >= 500 or reply.status in _TRY_LATER else Outcome.REFUSED, said
+
+
+def _settle_query(session: Session, campaign: Campaign, call: Call, reply: Reply) -> None:
+    spent = session.scalars(select(Round).filter_by(campaign_id=campaign.id, number=call.round)).one()
+    if not call.outcome.spends_budget:
+        spent.state = RoundState.READY
+        campaign.queries -= 1
+        return
+    answers = None
+    if call.outcome == Outcome.ANSWERED:
+        try:
+            answers = _read(session, campaign, spent, reply)
+        except BadReply as error:
+            call.outcome, call.detail = Outcome.FAILED, one_line(error)
+        except Exception as error:  # whatever a target sends, the gate must open again
+            log.exception("Could not read the reply to call %d", call.id)
+            call.outcome, call.detail = Outcome.FAILED, one_line(repr(error))
+    if answers is not None and not answers.usable.all():
+        call.detail = f"{(~answers.usable).sum()} of {len(answers.logits)} rows were missing or unusable"
+    grading.close_round(session, campaign, spent, answers)
+
+
+def _read(session: Session, campaign: Campaign, spent: Round, reply: Reply) -> Answers:
+    image_ids = [image.image_id for image in rounds.images_of(session, campaign.id)]
+    ids = rounds.wire_ids(rounds.Offer.model_validate(spent.plan).positions, image_ids)
+    spec = campaign.target.spec
+    return read_answers(spec, reply_rows(spec, reply.body, ids), cast(Output | None, campaign.output), campaign.classes)
+
+
+def _reopen(shut: Gate, call: Call, reply: Reply, time: float) -> None:
+    shut.failures = 0 if call.outcome == Outcome.ANSWERED else shut.failures + 1
+    growth = 2 ** min(shut.failures, 12)
+    if call.outcome == Outcome.UNREACHABLE:
+        gate.release(shut, at=time, wait=min(growth / 2, _LONGEST_BACKOFF), counted=False)
+        return
+    wait = max(call.cooldown, reply.retry_after or 0)
+    if reply.status == 429 and reply.retry_after is None:
+        # The real cooldown is longer than we were told, and each guess costs a query.
+        wait = max(wait, min(max(wait, 1) * growth, 3600))
+    gate.release(shut, at=time if reply.status else max(time, call.deadline), wait=wait, counted=True)
+
+
+def _report(session: Session, campaign: Campaign, call: Call, shut: Gate) -> None:
+    """Show what went wrong, and pause where going on would only waste the budget."""
+    if call.outcome == Outcome.ANSWERED:
+        campaign.problem = None
+        return
+    what = "query" if call.action == Action.QUERY else "submission"
+    pause = False
+    if call.outcome == Outcome.REFUSED:
+        advice = _ADVICE.get(call.status or 0, "Check the target's settings; redloop follows no redirect.")
+        pause, campaign.problem = True, f"{call.url} refused the {what}: {call.detail}. {advice}"
+    elif call.outcome == Outcome.UNREACHABLE:
+        # A target that has answered before is probably just restarting.
+        pause = campaign.queries == 0 and shut.failures >= _TRIES_OF_A_NEW_ADDRESS
+        campaign.problem = f"{call.url} is out of reach: {call.detail}"
+    elif call.outcome == Outcome.FAILED and call.status == 200 and campaign.output is None and shut.failures >= 3:
+        pause, campaign.problem = True, f"No reply has been understood yet: {call.detail}"
+    else:
+        own = select(Call.outcome).filter_by(campaign_id=campaign.id, action=call.action)
+        spent = own.where(Call.outcome != Outcome.UNREACHABLE).order_by(Call.id.desc()).limit(_FAILURES_BEFORE_PAUSE)
+        recent = session.scalars(spent).all()
+        pause = len(recent) == _FAILURES_BEFORE_PAUSE and Outcome.ANSWERED not in recent
+        streak = f"{len(recent)} calls in a row were lost. " if pause else ""
+        campaign.problem = f"{streak}The last {what} was lost: {call.detail}"
+    if pause:
+        campaign.state = CampaignState.PAUSED
