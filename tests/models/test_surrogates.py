@@ -129,6 +129,8 @@ def rewritten(data, weights=None, **fields):
         (lambda data: rewritten(data, architecture="os.system"), "Unknown architecture"),
         (lambda data: rewritten(data, architecture="resnet18"), "not those of a resnet18"),
         (lambda data: rewritten(data, size=[10**6, 10**6]), "size"),
+        (lambda data: rewritten(data, mean="grey"), "mean"),
+        (lambda data: rewritten(data, size=None), "damaged"),
         (lambda data: rewritten(data, classes=10**12), "classes"),
         (lambda data: rewritten(data, {"head.bias": torch.full((2,), torch.nan)}), "NaN"),
     ],

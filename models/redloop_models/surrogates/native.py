@@ -1,11 +1,11 @@
 """The file format of native surrogates: safetensors, with a JSON description in its metadata."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from hashlib import sha256
-from typing import Annotated, Literal
 
 import torch
-from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import nn
@@ -20,29 +20,37 @@ MAX_CLASSES = 10_000
 _MAX_HEADER_BYTES = 2**20
 _METADATA_KEY = "redloop.surrogate"
 
-_Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
-_PerChannel = Annotated[float, Field(ge=0, le=1)]
 
-
-class Description(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Description:
     """All that is needed to rebuild the network around its weights."""
 
-    format: Literal[1] = 1
     architecture: str
-    size: tuple[_Side, _Side]
-    classes: int = Field(ge=2, le=MAX_CLASSES)
-    mean: tuple[_PerChannel] | tuple[_PerChannel, _PerChannel, _PerChannel]
-    deviation: float = Field(ge=1e-3, le=1)
+    size: Sequence[int]
+    classes: int
+    mean: Sequence[float]
+    deviation: float
+
+    def __post_init__(self) -> None:
+        if self.architecture not in ARCHITECTURES:
+            raise ValueError(f"Unknown architecture {self.architecture!r:.50}. Use one of {', '.join(ARCHITECTURES)}.")
+        sound = {
+            "size": len(self.size) == 2 and all(type(side) is int and 1 <= side <= MAX_SIDE for side in self.size),
+            "classes": type(self.classes) is int and 2 <= self.classes <= MAX_CLASSES,
+            "mean": len(self.mean) in (1, 3) and all(0 <= value <= 1 for value in self.mean),
+            "deviation": 1e-3 <= self.deviation <= 1,
+        }
+        for field, is_sound in sound.items():
+            if not is_sound:
+                raise ValueError(f"A surrogate cannot have {field} {getattr(self, field)!r:.50}.")
 
     def build(self) -> nn.Sequential:
-        if self.architecture not in ARCHITECTURES:
-            raise ValueError(f"Unknown architecture {self.architecture[:50]!r}. Use one of {', '.join(ARCHITECTURES)}.")
         return build_resnet(self.architecture, channels=len(self.mean), side=max(self.size), classes=self.classes)
 
 
 def save_native(description: Description, network: nn.Module) -> bytes:
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    return save(weights, {_METADATA_KEY: description.model_dump_json()})
+    return save(weights, {_METADATA_KEY: json.dumps({"format": FORMAT, **asdict(description)})})
 
 
 def load_native(data: bytes) -> Surrogate:
@@ -68,9 +76,9 @@ def load_native(data: bytes) -> Surrogate:
         f"{description.architecture}-{sha256(data).hexdigest()[:8]}",
         body,
         head,
-        size=description.size,
-        mean=description.mean,
-        deviation=[description.deviation],
+        size=(description.size[0], description.size[1]),
+        mean=[float(value) for value in description.mean],
+        deviation=[float(description.deviation)],
     )
 
 
@@ -79,13 +87,12 @@ def _read_description(data: bytes) -> Description:
     length = min(int.from_bytes(data[:8], "little"), _MAX_HEADER_BYTES)
     try:
         fields = json.loads(json.loads(data[8 : 8 + length])["__metadata__"][_METADATA_KEY])
-        version = fields["format"]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        version = fields.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError("This is not a surrogate file. Make one with `redloop surrogate train`.") from error
     if version != FORMAT:
         raise ValueError(f"The surrogate file has format {version!s:.20}, and this redloop reads format {FORMAT}.")
     try:
-        return Description.model_validate(fields)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise ValueError(f"The surrogate file's {fault['loc'][0]} is wrong: {fault['msg']}.") from error
+        return Description(**fields)
+    except TypeError as error:
+        raise ValueError("The surrogate file's description is damaged. Train it again.") from error

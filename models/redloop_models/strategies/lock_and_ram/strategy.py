@@ -6,20 +6,20 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from redloop_models.devices import choose_device, in_chunks, mixed_precision
-from redloop_models.solvers import Problem, bs_pgd
+from redloop_models.devices import choose_device
+from redloop_models.solvers import bs_pgd
 from redloop_models.solvers.geometry import per_image, unit
 from redloop_models.strategies.history import History, Phase
 from redloop_models.strategies.interface import Plan, Progress, State, unwatched
 from redloop_models.strategies.lock_and_ram.feedback import Feedback
-from redloop_models.strategies.lock_and_ram.members import choose_members, default_members
+from redloop_models.strategies.lock_and_ram.members import default_members
 from redloop_models.strategies.lock_and_ram.replies import Replies
+from redloop_models.strategies.lock_and_ram.transfer import fit_to_replies, pose
 from redloop_models.surrogates import Surrogate
-from redloop_models.surrogates.ensemble import Ensemble, fit_ensemble
+from redloop_models.surrogates.ensemble import Ensemble
 
 _DIVERSITY = 0.5
 _FLOOR = 0.7  # of epsilon. Surrogates are fooled far sooner than the target, so a wider search wastes the query
-_FITTED_ANSWERS = 600  # the latest, and at most 6 an image
 
 
 class LockAndRam:
@@ -48,7 +48,7 @@ class LockAndRam:
         state = dict(vars(feedback))
         if not feedback.dialling[image].all():
             # The heads name their members' resolution, so that a worker on another device uses the same.
-            ensemble = self._fit(history, replies, progress)
+            ensemble = fit_to_replies(self.surrogates, history, replies, self.device, progress)
             state["sides"] = torch.tensor([max(member.size) for member in ensemble.members])
             state |= {f"head.{n}": head.cpu().bfloat16().contiguous() for n, head in enumerate(ensemble.heads)}
         attempt = feedback.epsilon.where(pinned.epsilon.isnan(), pinned.epsilon)
@@ -70,14 +70,6 @@ class LockAndRam:
             candidates[fresh] = self._attack(history, plan, image[fresh], seed, progress)
         return candidates.clamp(0, 1)
 
-    def _fit(self, history: History, replies: Replies, progress: Progress) -> Ensemble:
-        members = choose_members(self.surrogates, max(history.originals.shape[2:]), self.device)
-        latest = torch.arange(len(history.image))[-min(_FITTED_ANSWERS, 6 * len(history.originals)) :]
-        rows = torch.cat([replies.clean[history.image[latest]], latest]).unique()
-        clean = torch.searchsorted(rows, replies.clean[history.image[rows]])
-        members = [member.on(self.device) for member in members]
-        return fit_ensemble(members, history.candidates[rows], replies.logits[rows], clean, progress)
-
     def _fitted(self, state: State) -> Ensemble:
         sides = state["sides"].tolist()
         members = self.surrogates or default_members(full=len(sides) > 1)
@@ -88,18 +80,9 @@ class LockAndRam:
 
     @torch.no_grad()
     def _attack(self, history: History, plan: Plan, image: Tensor, seed: int, progress: Progress) -> Tensor:
-        replies, ensemble, device = Replies.of(history), self._fitted(plan.state), self.device
-        originals = history.originals[image].to(device)
-        with mixed_precision(device):
-            at_rest = torch.cat(in_chunks(lambda rows: ensemble(originals[rows]), len(image), ensemble.chunk))
-        problem = Problem(
-            ensemble,
-            originals,
-            replies.classes[image].to(device),
-            targeted=history.goals is not None,
-            offset=replies.logits[replies.clean[image]].to(device) - at_rest,
-        )
-        steps, searches, restarts = (5, 3, 2) if device.type == "cpu" else (10, 4, 8)
+        ensemble, device = self._fitted(plan.state), self.device
+        problem = pose(ensemble, history, Replies.of(history), image, device)
+        steps, searches, restarts = (4, 3, 2) if device.type == "cpu" else (10, 4, 8)
         restarts = max(1, round(restarts * self.effort**0.5))
         epsilon = plan.epsilon[image].to(device)
         solution = bs_pgd(
@@ -107,7 +90,7 @@ class LockAndRam:
             epsilon,
             plan.kappa[image].to(device),
             floor=_FLOOR * epsilon,
-            start=history.best[image].to(device) - originals,
+            start=history.best[image].to(device) - problem.images,
             steps=max(1, round(steps * self.effort**0.5)),
             searches=searches,
             restarts=restarts,
