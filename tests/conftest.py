@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from redloop.settings import Settings
+from redloop.store import Store
+from support.servers import Postgres
+from support.target import MockTarget
+
+torch.set_num_threads(1)  # the tests' tensors are tiny, and their subprocesses need the other cores
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch, tmp_path):
+    for name in Settings.model_fields:
+        monkeypatch.delenv(f"REDLOOP_{name.upper()}", raising=False)
+    monkeypatch.setenv("REDLOOP_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """Every test that takes a store runs on both databases."""
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    opened = Store(Settings(database_url=url))
+    yield opened
+    opened.engine.dispose()
+
+
+@pytest.fixture
+def laptop():
+    """A store for tests in which the database plays no part."""
+    opened = Store(Settings())
+    yield opened
+    opened.engine.dispose()
+
+
+@pytest.fixture
+def mock():
+    target = MockTarget()
+    yield target
+    target.close()
