@@ -1,6 +1,5 @@
 """What a person can do to a campaign."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,33 +8,27 @@ from sqlalchemy.orm import Session
 
 from redloop.datasets import Catalogue
 from redloop.errors import BadInput, Conflict
+from redloop.fit import check_fit, goals_for, labels_for, require_ready
 from redloop.loop import grading, rounds
 from redloop.loop.labels import label_problem
 from redloop.schemas.campaigns import CampaignOptions, NewCampaign, Override
-from redloop.schemas.states import CampaignState, JobState, Phase
-from redloop.schemas.targets import TargetSpec
+from redloop.schemas.states import CampaignState, Phase
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Campaign, Dataset, Image, Surrogate, Target
-
-MAX_IMAGES = 10_000
-MAX_QUERY_VALUES = 2**24  # 111 colour images of 224 px
-MAX_SUBMISSION_BYTES = 200 * 10**6
-MAX_HISTORY_BYTES = 8 * 2**30
 
 
 def create(store: Store, new: NewCampaign, *, fingerprint: str | None = None) -> int:
     with store.write() as session:
         dataset = find(session, Dataset, new.dataset_id, lock=True)
         target = find(session, Target, new.target_id, lock=True)
-        inputs: list[Dataset | Surrogate] = [find(session, Surrogate, each, lock=True) for each in new.surrogate_ids]
-        for given in (dataset, *inputs):
-            if given.job is not None and given.job.state != JobState.DONE:
-                raise Conflict(f"{given.name} is not ready: {given.job.error or 'a worker has yet to read it'}")
-        _check_fit(dataset, target.spec, new.rounds)
+        require_ready(dataset)
+        for surrogate_id in new.surrogate_ids:
+            require_ready(find(session, Surrogate, surrogate_id, lock=True))
+        check_fit(dataset, target.spec, new.rounds)
         catalogue = Catalogue.model_validate(dataset.catalogue)
-        labels, notes = _labels(catalogue, target.spec)
-        goals = _goals(new, target.spec.class_names or catalogue.class_names, dataset.count)
+        labels, notes = labels_for(catalogue, target.spec)
+        goals = goals_for(new, target.spec.class_names or catalogue.class_names, dataset.count)
 
         options = CampaignOptions(**new.model_dump(include=set(CampaignOptions.model_fields)))
         if options.eight_bit is False and target.spec.eight_bit:
@@ -98,7 +91,7 @@ def extend(store: Store, campaign_id: int, budget: int) -> None:
     with _changing(store, campaign_id, "extended", *_OPEN) as (session, campaign):
         if budget < campaign.queries:
             raise Conflict(f"{campaign.queries} queries are already spent, so the total cannot be {budget}")
-        _check_fit(campaign.dataset, campaign.target.spec, budget)
+        check_fit(campaign.dataset, campaign.target.spec, budget)
         if budget != campaign.rounds:
             campaign.rounds = budget
             _replan(session, campaign)
@@ -111,7 +104,7 @@ def take_up(store: Store, campaign_id: int, wanted: NewCampaign) -> None:
         campaign,
     ):
         target, budget = find(session, Target, wanted.target_id), max(wanted.rounds, campaign.queries)
-        _check_fit(campaign.dataset, target.spec, budget)
+        check_fit(campaign.dataset, target.spec, budget)
         if (budget, wanted.effort, target.id) != (campaign.rounds, campaign.options.effort, campaign.target_id):
             campaign.rounds, campaign.target = budget, target
             campaign.options = campaign.options.model_copy(update={"effort": wanted.effort})
@@ -157,58 +150,3 @@ def _replan(session: Session, campaign: Campaign) -> None:
     campaign.exhausted = False
     if campaign.state == CampaignState.FINISHED and campaign.queries < campaign.rounds:
         campaign.state = CampaignState.RUNNING
-
-
-def _check_fit(dataset: Dataset, spec: TargetSpec, budget: int) -> None:
-    values, slots = math.prod(dataset.shape), min(dataset.count, spec.batch_size)
-    if dataset.count > MAX_IMAGES:
-        raise BadInput(f"{dataset.count:,} images are over a campaign's limit of {MAX_IMAGES:,}; split them")
-    if budget < (clean := math.ceil(dataset.count / slots)):
-        raise BadInput(
-            f"{dataset.count} images, {slots} to a query, take {clean} rounds to ask clean; allow more rounds"
-        )
-    if slots * values > MAX_QUERY_VALUES:
-        raise BadInput(
-            f"a query of {slots} such images is over the limit of {MAX_QUERY_VALUES:,} values; "
-            f"set the batch size to {max(MAX_QUERY_VALUES // values, 1)} or less, or resize the images"
-        )
-    if 4 * budget * slots * values > MAX_HISTORY_BYTES:
-        most = MAX_HISTORY_BYTES // (4 * slots * values)
-        raise BadInput(f"a worker holds every query in memory, 8 GB at most, which allows {most} rounds of this size")
-    if spec.submits and 4 * dataset.count * values > MAX_SUBMISSION_BYTES:
-        raise BadInput("a submission of these images would be over the protocol's 200 MB; use fewer, or do not submit")
-    for name, given in (("mean", spec.mean), ("std", spec.std)):
-        if given and len(given) not in (1, dataset.shape[0]):
-            raise BadInput(
-                f"the target's {name} has {len(given)} values, but the images have {dataset.shape[0]} channels"
-            )
-
-
-def _labels(catalogue: Catalogue, spec: TargetSpec) -> tuple[list[int | None], list[str]]:
-    if catalogue.labels is None:
-        return [None] * len(catalogue.ids), ["There are no labels, so the target's clean predictions stand for them."]
-    if catalogue.class_names is None:
-        if spec.class_count and max(catalogue.labels) >= spec.class_count:
-            raise BadInput(f"there is a label {max(catalogue.labels)}, but the target has {spec.class_count} classes")
-        return [*catalogue.labels], []
-    if spec.class_names is None:
-        return [*catalogue.labels], ["The target has no class_names, so the classes are numbered alphabetically."]
-    numbers = [_class_number(name, spec.class_names) for name in catalogue.class_names]
-    return [numbers[label] for label in catalogue.labels], []
-
-
-def _goals(new: NewCampaign, class_names: list[str] | None, count: int) -> list[int | None]:
-    if isinstance(new.goal, list):
-        if len(new.goal) != count:
-            raise BadInput(f"there are {len(new.goal)} goals for {count} images; give one, or one for each")
-        return [*new.goal]
-    return [_class_number(new.goal, class_names or []) if isinstance(new.goal, str) else new.goal] * count
-
-
-def _class_number(name: str, class_names: list[str]) -> int:
-    if name in class_names:
-        return class_names.index(name)
-    alike = [index for index, known in enumerate(class_names) if known.casefold() == name.casefold()]
-    if len(alike) != 1:
-        raise BadInput(f"the class {name!r} is not among the target's class_names")
-    return alike[0]

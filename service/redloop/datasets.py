@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from redloop.errors import Conflict
-from redloop.schemas.inputs import Reading
+from redloop.schemas.inputs import NewDataset
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Campaign, Dataset, Job
@@ -44,12 +44,12 @@ def find_or_add(store: Store, name: str, images: ReadImages) -> Dataset:
     return dataset
 
 
-def upload(store: Store, name: str, file: BinaryIO, reading: Reading) -> int:
+def upload(store: Store, new: NewDataset, file: BinaryIO) -> int:
     """Keep an upload as it came, for a worker to read."""
     folder = new_folder("datasets")
-    payload = {"blob": store.blobs.put(f"{folder}/upload", file), "name": name} | reading.model_dump()
+    payload = {"blob": store.blobs.put(f"{folder}/upload", file)} | new.model_dump()
     with store.write() as session:
-        dataset = Dataset(name=name, folder=folder)
+        dataset = Dataset(name=new.name, folder=folder)
         session.add(dataset)
         session.flush()
         session.add(Job(kind="read-images", payload=payload, dataset_id=dataset.id))

@@ -3,22 +3,18 @@
 
 class RedloopError(Exception):
     status = 400
-    code = "bad_request"
 
 
 class BadInput(RedloopError):
     status = 422
-    code = "bad_input"
 
 
 class NotFound(RedloopError):
     status = 404
-    code = "not_found"
 
 
 class Conflict(RedloopError):
     status = 409
-    code = "conflict"
 
 
 def one_line(text: object, limit: int = 500) -> str:

@@ -6,11 +6,11 @@ from sqlalchemy import Row, Select, and_, func, select
 from sqlalchemy.orm import Session
 
 from redloop.loop import gate
-from redloop.schemas.campaigns import CampaignBrief, CampaignView, CurvePoint, ImageRoundView
+from redloop.schemas.campaigns import CampaignBrief, CampaignView, CurvePoint
 from redloop.schemas.states import Action, CampaignState, JobState
 from redloop.store import find
 from redloop.store.clock import now
-from redloop.store.tables import Campaign, Gate, Image, ImageRound, Job, Round, Target
+from redloop.store.tables import Campaign, Gate, Image, Job, Round, Target
 
 _BRIEF_COLUMNS = ("id", "name", "state", "problem", "score", "fooled", "images", "queries", "rounds", "sparkline")
 
@@ -64,12 +64,6 @@ def campaign_view(session: Session, campaign_id: int) -> CampaignView:
         next_submission_in=submission_wait if target.spec.submits else None,
         progress=session.scalar(working),
     )
-
-
-def image_history(session: Session, campaign_id: int, position: int) -> list[ImageRoundView]:
-    find(session, Image, (campaign_id, position))
-    own = select(ImageRound).filter_by(campaign_id=campaign_id, position=position)
-    return [ImageRoundView.model_validate(row) for row in session.scalars(own.order_by(ImageRound.round))]
 
 
 def robustness_curve(session: Session, campaign_id: int) -> list[CurvePoint]:

@@ -16,6 +16,7 @@ from redloop.schemas import states
 from redloop.store import Store, find
 from redloop.store.tables import Campaign, Job, Round, Worker
 from redloop_models.strategies import History, Phase, Plan, State, Strategy, craft_query, plan_query
+from redloop_models.strategies.label_search import LabelSearch
 from redloop_models.strategies.learned import Learned
 from redloop_models.strategies.lock_and_ram import LockAndRam
 from redloop_workers.attempt import Attempt
@@ -88,7 +89,7 @@ def _load(attempt: Attempt) -> tuple[Campaign, History, Strategy]:
     campaign = _campaign(attempt)
     history = load_history(attempt.store, campaign, before_round=attempt.job.payload["round"])
     options = campaign.options
-    kind = LockAndRam if options.strategy == "lock-and-ram" else Learned
+    kind = LockAndRam if options.strategy == "lock-and-ram" else LabelSearch if history.labels_only else Learned
     members = [load_surrogate(attempt.store, surrogate_id) for surrogate_id in campaign.surrogate_ids]
     return campaign, history, kind(surrogates=members, effort=options.effort, seed=options.seed)
 

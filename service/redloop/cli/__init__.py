@@ -8,16 +8,23 @@ from typing import Annotated
 
 import typer
 from pydantic import ValidationError
+from sqlalchemy.exc import DBAPIError
 
-from redloop.cli import practice, run, surrogates
-from redloop.errors import RedloopError
+from redloop.cli import campaigns, practice, run, serve, service, surrogates, targets
+from redloop.errors import RedloopError, one_line
 from redloop.schemas.fields import explain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(run.run)
-app.command()(practice.demo)
-app.command()(practice.practice)
+for command in (run.run, practice.demo, practice.practice, serve.serve, serve.worker, serve.migrate):
+    app.command()(command)
+for listing in (service.workers, service.audit):
+    app.command()(listing)
+app.add_typer(targets.app, name="target")
 app.add_typer(surrogates.app, name="surrogate")
+app.add_typer(campaigns.app, name="campaign")
+app.add_typer(service.dataset, name="dataset")
+app.add_typer(service.job, name="job")
+app.add_typer(service.token, name="token")
 
 
 def _show_version(asked: bool) -> None:
@@ -33,7 +40,8 @@ def _root(_: Annotated[bool, typer.Option("--version", callback=_show_version, i
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         app(prog_name="redloop")
     except RedloopError as error:
@@ -41,6 +49,8 @@ def main() -> None:
     except ValidationError as error:
         prefix = "a REDLOOP_ variable is wrong: " if error.title == "Settings" else ""
         _refuse(prefix + explain(error.errors()))
+    except DBAPIError as error:
+        sys.exit(f"error: the database failed: {one_line(error.orig)}")
 
 
 def _refuse(message: str) -> None:

@@ -11,9 +11,14 @@ from redloop.schemas.runs import RunSpec
 
 def run_spec(source: Path, options: Flags, target: Flags) -> RunSpec:
     written = read_toml(source) if source.suffix.lower() == ".toml" else {"images": source}
+    return RunSpec.model_validate(written | with_goal(options) | {"target": target_settings(written, target)})
+
+
+def with_goal(options: Flags) -> Flags:
+    """On the command line a goal is a class's name, its number, or a number for each image."""
     if isinstance(goal := options.get("goal"), str) and re.fullmatch(r"[0-9]+(,[0-9]+)*", goal):
-        options["goal"] = [int(part) for part in goal.split(",")] if "," in goal else int(goal)
-    return RunSpec.model_validate(written | options | {"target": target_settings(written, target)})
+        return options | {"goal": [int(part) for part in goal.split(",")] if "," in goal else int(goal)}
+    return options
 
 
 def target_settings(written: Flags, flags: Flags) -> Flags:

@@ -47,7 +47,7 @@ def connect(settings: Settings, given: Flags) -> Iterator[Connection]:
 
 
 @contextmanager
-def local_target(given: Flags, *, key: str, port: int = 0) -> Iterator[Connection]:
+def local_target(given: Flags, *, key: str | None, port: int = 0) -> Iterator[Connection]:
     from redloop_workers.local_models import load_model
     from redloop_workers.model_server import make_app, serving
 

@@ -8,10 +8,11 @@ from rich.progress import Progress
 
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.reading import images_at
+from redloop.cli.remote import AsJson, group, print_rows, server
 from redloop.errors import BadInput
 from redloop.schemas.inputs import Reading
 
-app = typer.Typer(no_args_is_help=True, help="Networks that stand in for the target.")
+app = group("Networks that stand in for the target.")
 
 
 @app.command()
@@ -49,3 +50,21 @@ def train(
             raise BadInput(str(error)) from error
     out.write_bytes(weights)
     print(f"Wrote {out}. Use it with: redloop run ... --surrogate {out}")
+
+
+@app.command()
+def add(surrogate: Annotated[str, typer.Argument(help="A timm name, or a file from `train`")]) -> None:
+    """Add a surrogate to the server, and wait until a worker has loaded it. Prints its id."""
+    print(server().add_surrogate(surrogate).id)
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """The server's surrogates."""
+    print_rows(server().surrogates(), "id name state problem", as_json=as_json)
+
+
+@app.command()
+def delete(surrogate: int) -> None:
+    """Delete one that no campaign on the server uses."""
+    server().delete_surrogate(surrogate)

@@ -6,23 +6,27 @@ import json
 import zipfile
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
-from redloop.errors import Conflict, NotFound
+from redloop.errors import Conflict
 from redloop.exports.pictures import png
 from redloop.exports.results import Results
-from redloop.schemas.campaigns import ImageView
+from redloop.schemas.campaigns import CampaignView, ImageView
 from redloop.targets.requests import npz_bytes
 
+ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.zip"]
 
-def export(results: Results, name: str) -> bytes:
-    if name not in _EXPORTS:
-        raise NotFound(f"the exports are {', '.join(_EXPORTS)}")
+
+def export(results: Results, name: ExportName) -> bytes:
     return _EXPORTS[name](results)
 
 
-def write_all(results: Results, folder: Path) -> list[str]:
-    names = [name for name in _EXPORTS if name != "examples.zip" or results.campaign.options.eight_bit]
+def export_names(campaign: CampaignView) -> list[ExportName]:
+    return [name for name in _EXPORTS if name != "examples.zip" or campaign.options.eight_bit]
+
+
+def write_all(results: Results, folder: Path) -> list[ExportName]:
+    names = export_names(results.campaign)
     for name in names:
         partial = folder / f".{name}.partial"
         partial.write_bytes(export(results, name))
@@ -64,7 +68,7 @@ def _examples_zip(results: Results) -> bytes:
     return buffer.getvalue()
 
 
-_EXPORTS: dict[str, Callable[[Results], bytes]] = {
+_EXPORTS: dict[ExportName, Callable[[Results], bytes]] = {
     "submission.npz": _submission,
     "images.csv": _images_csv,
     "summary.json": _summary,

@@ -24,7 +24,7 @@ _FAILURES_BEFORE_PAUSE = 8
 _TRIES_OF_A_NEW_ADDRESS = 4
 _LONGEST_BACKOFF = 300
 _ADVICE = {
-    401: "Check the key.",
+    401: "Check the key, which the command line reads from REDLOOP_TARGET_KEY.",
     403: "Check the key and what it may do.",
     404: "Check the address, the protocol and the task or model.",
     413: "Lower the batch size.",
@@ -65,6 +65,22 @@ def settle(store: Store, call_id: int) -> None:
                 _report(session, campaign, call, shut)
     if campaign is None and call.reply_blob.startswith("campaigns/"):  # deleted while the call was out
         store.blobs.delete(call.reply_blob)
+
+
+def settle_abandoned(store: Store) -> None:
+    """For a command that waits at a gate with no scheduler running."""
+    with store.read() as session:
+        out = session.scalars(select(Call.id).filter_by(outcome=Outcome.SENDING)).all()
+    for call_id in out:
+        settle(store, call_id)
+
+
+def advice(call: Call) -> str:
+    if call.outcome != Outcome.REFUSED or call.status is None:
+        return ""
+    if call.status < 400:
+        return "redloop follows no redirect; give the final address."
+    return _ADVICE.get(call.status, "Check the images' size and the target's layout, dtype and input name.")
 
 
 def _classify(reply: Reply) -> tuple[Outcome, str | None]:
@@ -126,8 +142,7 @@ def _report(session: Session, campaign: Campaign, call: Call, shut: Gate) -> Non
     what = "query" if call.action == Action.QUERY else "submission"
     pause = False
     if call.outcome == Outcome.REFUSED:
-        advice = _ADVICE.get(call.status or 0, "Check the target's settings; redloop follows no redirect.")
-        pause, campaign.problem = True, f"{call.url} refused the {what}: {call.detail}. {advice}"
+        pause, campaign.problem = True, f"{call.url} refused the {what}: {call.detail}. {advice(call)}"
     elif call.outcome == Outcome.UNREACHABLE:
         # A target that has answered before is probably just restarting.
         pause = campaign.queries == 0 and shut.failures >= _TRIES_OF_A_NEW_ADDRESS

@@ -42,7 +42,7 @@ class Scheduler:
 
     def __init__(self, store: Store, *, only_campaign: int | None = None) -> None:
         self.store, self.only_campaign = store, only_campaign
-        self.last_tick = 0.0
+        self._last_tick = time.monotonic()
         self._busy: dict[Hashable, threading.Thread] = {}
         self._complained: dict[str, float] = {}
 
@@ -64,6 +64,10 @@ class Scheduler:
         finally:
             timer.shutdown()
             self.drain()
+
+    def check(self) -> None:
+        if (silence := time.monotonic() - self._last_tick) > self.store.settings.lease:
+            raise TimeoutError(f"the last whole tick was {silence:.0f} s ago")
 
     def drain(self) -> None:
         for thread in list(self._busy.values()):
@@ -104,7 +108,7 @@ class Scheduler:
                 self._guarded(partial(self._advance, campaign.id))
         for place, queue in queues.items():
             self._serve(place, gates.get(place), sorted(queue, key=lambda waiting: waiting.since), clock)
-        self.last_tick = time.monotonic()
+        self._last_tick = time.monotonic()
 
     def _drives(self, campaign: Campaign) -> bool:
         return not campaign.target.transient if self.only_campaign is None else campaign.id == self.only_campaign

@@ -150,3 +150,13 @@ class CallView(Shown):
 class CurvePoint(Shown):
     l2: float
     share_fooled: float
+
+
+class CheckRequest(Written):
+    dataset_id: Id
+
+
+class CheckView(Shown):
+    usable: bool = Field(description="Whether a campaign would work with these settings")
+    findings: list[str]
+    call: CallView

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from redloop.schemas.fields import Shown, Written
+from redloop.schemas.fields import Name, Shown, Written
 
 Readiness = Literal["reading", "ready", "failed"]
 
@@ -27,6 +27,14 @@ class Reading(Written):
             return None
         width, _, height = self.resize.partition("x")
         return int(width), int(height or width)
+
+
+class NewDataset(Reading):
+    name: Name = Field(description="The file's name, whose suffix tells its format", examples=["images.npz"])
+
+
+class NewSurrogate(Written):
+    name: Name = Field(examples=["timm/resnet50.a1_in1k"])
 
 
 class _Checked(Shown):

@@ -58,6 +58,12 @@ class Store:
             installation.secret_check = check
         return vault
 
+    def check(self) -> None:
+        """Raises unless both the database and the blobs answer."""
+        with self.read() as session:
+            marker = find(session, Installation, 1).marker_blob
+        self.blobs.get(marker)
+
     def _check_blobs(self) -> None:
         with self.read() as session:
             installation = session.get(Installation, 1)

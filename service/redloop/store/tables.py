@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Annotated, Any, ClassVar
 
 from sqlalchemy import JSON, BigInteger, Double, Enum, ForeignKey, Index, MetaData, Text, UniqueConstraint
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
 
 from redloop.schemas.campaigns import CampaignOptions, Override
 from redloop.schemas.states import Action, CampaignState, JobState, Outcome, Phase, Role, RoundState
@@ -47,7 +47,25 @@ class Installation(Base):
     secret_check: Mapped[str | None]
 
 
-class Dataset(Base):
+class _ReadByAJob:
+    """The command line checks its own inputs, so those have no job."""
+
+    @declared_attr
+    def job(cls) -> Mapped["Job | None"]:
+        return relationship("Job", viewonly=True, uselist=False)
+
+    @property
+    def state(self) -> str:
+        if self.job is None or self.job.state == JobState.DONE:
+            return "ready"
+        return "reading" if self.job.finished_at is None else "failed"
+
+    @property
+    def problem(self) -> str | None:
+        return (self.job.error or "its job was cancelled") if self.job and self.state == "failed" else None
+
+
+class Dataset(_ReadByAJob, Base):
     __tablename__ = "datasets"
     __table_args__ = _NEVER_REUSE_IDS
 
@@ -66,10 +84,8 @@ class Dataset(Base):
     notes: Mapped[list[str]] = mapped_column(JSON, default=list)
     catalogue: Mapped[Json] = mapped_column(default=dict, deferred=True)
 
-    job: Mapped["Job | None"] = relationship(viewonly=True)
 
-
-class Surrogate(Base):
+class Surrogate(_ReadByAJob, Base):
     __tablename__ = "surrogates"
     __table_args__ = _NEVER_REUSE_IDS
 
@@ -78,8 +94,6 @@ class Surrogate(Base):
     timm_name: Mapped[str | None]
     weights_blob: Mapped[str | None]
     created_at: Mapped[Created]
-
-    job: Mapped["Job | None"] = relationship(viewonly=True)
 
 
 class Target(Base):
@@ -273,6 +287,10 @@ class Job(Base):
     error: Mapped[str | None]
     result: Mapped[Json | None]
     log: Mapped[str] = mapped_column(default="", deferred=True)
+
+    @property
+    def round(self) -> int | None:
+        return self.payload.get("round")
 
 
 class Worker(Base):

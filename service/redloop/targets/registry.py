@@ -47,6 +47,12 @@ def delete(store: Store, target_id: int) -> None:
         session.delete(target)
 
 
+def refuse_transient(store: Store, target_id: int) -> None:
+    with store.read() as session:
+        if find(session, Target, target_id).transient:
+            raise Conflict("that target is a local model, which only the command that loaded it can reach")
+
+
 def key_of(store: Store, target: Target) -> str | None:
     return None if target.sealed_key is None else store.vault.unseal(target.sealed_key)
 

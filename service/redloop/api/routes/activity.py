@@ -1,0 +1,85 @@
+"""Jobs, workers and the audit log of remote calls."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from sqlalchemy import select
+
+from redloop import jobs
+from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, TheStore, matching
+from redloop.api.uploads import BINARY
+from redloop.errors import Conflict, NotFound
+from redloop.loop.calls import stored_reply
+from redloop.schemas.campaigns import CallView
+from redloop.schemas.fields import PLAIN_TEXT
+from redloop.schemas.service import JobDetail, JobView, Page, WorkerView
+from redloop.schemas.states import Action, JobState, Outcome
+from redloop.store import find
+from redloop.store.tables import Call, Job, Worker
+
+router = APIRouter(tags=["activity"])
+
+
+@router.get("/jobs")
+def list_jobs(
+    pager: Paged,
+    state: JobState | None = None,
+    kind: Annotated[str | None, Query(max_length=50, pattern=PLAIN_TEXT)] = None,
+    campaign_id: FilterId = None,
+) -> Page[JobView]:
+    """Newest first."""
+    query = matching(select(Job), state=state, kind=kind, campaign_id=campaign_id).order_by(Job.id.desc())
+    return pager.page(query, lambda row: JobView.model_validate(row.Job))
+
+
+@router.get("/jobs/{job_id}")
+def get_job(job_id: PathId, store: TheStore) -> JobDetail:
+    with store.read() as session:
+        return JobDetail.model_validate(find(session, Job, job_id))
+
+
+@router.post("/jobs/{job_id}/cancel", dependencies=OPERATOR)
+def cancel_job(job_id: PathId, store: TheStore) -> JobDetail:
+    """Cancelling a round's job pauses its campaign."""
+    with store.write() as session:
+        job = find(session, Job, job_id, lock=True)
+        if job.state in (JobState.DONE, JobState.FAILED):
+            raise Conflict(f"the job is already {job.state}")
+        jobs.cancel(session, Job.id == job_id)
+    return get_job(job_id, store)
+
+
+@router.get("/workers")
+def list_workers(pager: Paged, alive: bool | None = None) -> Page[WorkerView]:
+    """One that has died is listed for a day."""
+    is_alive = jobs.alive(pager.store)
+    job = select(Job.id).where(Job.state == JobState.RUNNING, Job.worker == Worker.name).limit(1).scalar_subquery()
+    query = select(*Worker.__table__.columns, is_alive.label("alive"), job.label("job_id"))
+    if alive is not None:
+        query = query.where(is_alive if alive else ~is_alive)
+    return pager.page(query.order_by(is_alive.desc(), Worker.name), WorkerView.model_validate)
+
+
+@router.get("/calls")
+def list_calls(
+    pager: Paged,
+    campaign_id: FilterId = None,
+    target_id: FilterId = None,
+    action: Action | None = None,
+    outcome: Outcome | None = None,
+) -> Page[CallView]:
+    """The audit log: every call to a target, newest first."""
+    query = matching(select(Call), campaign_id=campaign_id, target_id=target_id, action=action, outcome=outcome)
+    return pager.page(query.order_by(Call.id.desc()), lambda row: CallView.model_validate(row.Call))
+
+
+@router.get("/calls/{call_id}/reply", response_class=Response, responses={200: {"content": BINARY}})
+def call_reply(call_id: PathId, store: TheStore) -> Response:
+    """The reply's body as it came, less any echo of the key."""
+    with store.read() as session:
+        call = find(session, Call, call_id)
+    reply = stored_reply(store, call)
+    if reply is None or reply.status is None:
+        raise NotFound(f"call {call_id} had no reply, or its campaign was deleted")
+    download = {"Content-Disposition": f'attachment; filename="reply-{call_id}"'}
+    return Response(reply.body, media_type="application/octet-stream", headers=download)

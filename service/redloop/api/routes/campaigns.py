@@ -1,0 +1,123 @@
+"""Campaigns, their rounds and their exports."""
+
+import mimetypes
+
+from fastapi import APIRouter, Response
+from sqlalchemy import select
+
+from redloop import campaigns, views
+from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
+from redloop.exports.files import ExportName, export
+from redloop.exports.results import Results
+from redloop.schemas.campaigns import (
+    CallView,
+    CampaignBrief,
+    CampaignView,
+    CurvePoint,
+    Extension,
+    NewCampaign,
+    RoundView,
+)
+from redloop.schemas.service import Page
+from redloop.schemas.states import Action, CampaignState, RoundState
+from redloop.store import Store, find
+from redloop.store.tables import Call, Campaign, Round
+from redloop.targets import registry
+
+router = APIRouter(prefix="/campaigns", tags=["campaigns"])
+
+
+def must_exist(store: Store, campaign_id: int) -> Campaign:
+    with store.read() as session:
+        return find(session, Campaign, campaign_id)
+
+
+@router.get("")
+def list_campaigns(
+    pager: Paged,
+    state: CampaignState | None = None,
+    target_id: FilterId = None,
+    dataset_id: FilterId = None,
+    search: Search = None,
+) -> Page[CampaignBrief]:
+    """Newest first."""
+    ids = matching(select(Campaign.id), state=state, target_id=target_id, dataset_id=dataset_id)
+    ids = ids.where(named(Campaign.name, search))
+    return pager.page(views.BRIEFS.where(Campaign.id.in_(ids)).order_by(Campaign.id.desc()), views.brief, counting=ids)
+
+
+@router.post("", status_code=201, dependencies=OPERATOR)
+def create_campaign(new: NewCampaign, store: TheStore) -> CampaignView:
+    """It starts at once."""
+    registry.refuse_transient(store, new.target_id)
+    return get_campaign(campaigns.create(store, new), store)
+
+
+@router.get("/{campaign_id}")
+def get_campaign(campaign_id: PathId, store: TheStore) -> CampaignView:
+    with store.snapshot() as session:
+        return views.campaign_view(session, campaign_id)
+
+
+@router.delete("/{campaign_id}", status_code=204, dependencies=OPERATOR)
+def delete_campaign(campaign_id: PathId, store: TheStore) -> None:
+    """With its blobs. Its calls stay in the audit log."""
+    campaigns.delete(store, campaign_id)
+
+
+@router.post("/{campaign_id}/pause", dependencies=OPERATOR)
+def pause_campaign(campaign_id: PathId, store: TheStore) -> CampaignView:
+    campaigns.pause(store, campaign_id)
+    return get_campaign(campaign_id, store)
+
+
+@router.post("/{campaign_id}/resume", dependencies=OPERATOR)
+def resume_campaign(campaign_id: PathId, store: TheStore, trust_labels: bool = False) -> CampaignView:
+    registry.refuse_transient(store, must_exist(store, campaign_id).target_id)
+    campaigns.resume(store, campaign_id, trust_labels=trust_labels)
+    return get_campaign(campaign_id, store)
+
+
+@router.post("/{campaign_id}/cancel", dependencies=OPERATOR)
+def cancel_campaign(campaign_id: PathId, store: TheStore) -> CampaignView:
+    campaigns.cancel(store, campaign_id)
+    return get_campaign(campaign_id, store)
+
+
+@router.post("/{campaign_id}/extend", dependencies=OPERATOR)
+def extend_campaign(campaign_id: PathId, extension: Extension, store: TheStore) -> CampaignView:
+    registry.refuse_transient(store, must_exist(store, campaign_id).target_id)
+    campaigns.extend(store, campaign_id, extension.rounds)
+    return get_campaign(campaign_id, store)
+
+
+@router.get("/{campaign_id}/rounds")
+def list_rounds(campaign_id: PathId, pager: Paged, state: RoundState | None = None) -> Page[RoundView]:
+    """Oldest first."""
+    must_exist(pager.store, campaign_id)
+    query = matching(select(Round), campaign_id=campaign_id, state=state).order_by(Round.number)
+    return pager.page(query, lambda row: RoundView.model_validate(row.Round))
+
+
+@router.get("/{campaign_id}/submissions")
+def list_submissions(campaign_id: PathId, pager: Paged) -> Page[CallView]:
+    """Newest first."""
+    must_exist(pager.store, campaign_id)
+    query = select(Call).filter_by(campaign_id=campaign_id, action=Action.SUBMIT).order_by(Call.id.desc())
+    return pager.page(query, lambda row: CallView.model_validate(row.Call))
+
+
+@router.get("/{campaign_id}/curve")
+def robustness_curve(campaign_id: PathId, store: TheStore) -> list[CurvePoint]:
+    """The share of images fooled by a change of at most each L2."""
+    with store.snapshot() as session:
+        return views.robustness_curve(session, campaign_id)
+
+
+@router.get("/{campaign_id}/exports/{name}", response_class=Response, responses={200: {"content": {"*/*": {}}}})
+def export_campaign(campaign_id: PathId, name: ExportName, store: TheStore) -> Response:
+    return Response(
+        export(Results(store, campaign_id), name),
+        media_type=mimetypes.guess_type(name)[0] or "application/octet-stream",
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+    )

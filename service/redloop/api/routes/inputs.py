@@ -1,0 +1,77 @@
+"""Data sets and surrogates. A worker reads each; poll until its state is no longer `reading`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlalchemy import select
+from sqlalchemy.orm import selectinload
+
+from redloop import datasets, surrogates
+from redloop.api.parameters import OPERATOR, Paged, PathId, Search, TheStore, named
+from redloop.api.uploads import MAX_DATASET_BYTES, MAX_SURROGATE_BYTES, RAW_BODY, Upload
+from redloop.schemas.fields import Name
+from redloop.schemas.inputs import DatasetView, NewDataset, NewSurrogate, SurrogateView
+from redloop.schemas.service import Page
+from redloop.store import find
+from redloop.store.tables import Dataset, Surrogate
+
+router = APIRouter(tags=["inputs"])
+
+
+@router.get("/datasets")
+def list_datasets(pager: Paged, search: Search = None) -> Page[DatasetView]:
+    query = select(Dataset).where(named(Dataset.name, search)).options(selectinload(Dataset.job))
+    return pager.page(query.order_by(Dataset.id.desc()), lambda row: DatasetView.model_validate(row.Dataset))
+
+
+@router.post(
+    "/datasets", status_code=202, dependencies=OPERATOR, max_body_size=MAX_DATASET_BYTES, openapi_extra=RAW_BODY
+)
+def upload_dataset(new: Annotated[NewDataset, Query()], file: Upload, store: TheStore) -> DatasetView:
+    """The body is a .pt, .npz or .zip file of up to 2 GB."""
+    return get_dataset(datasets.upload(store, new, file), store)
+
+
+@router.get("/datasets/{dataset_id}")
+def get_dataset(dataset_id: PathId, store: TheStore) -> DatasetView:
+    with store.snapshot() as session:
+        return DatasetView.model_validate(find(session, Dataset, dataset_id))
+
+
+@router.delete("/datasets/{dataset_id}", status_code=204, dependencies=OPERATOR)
+def delete_dataset(dataset_id: PathId, store: TheStore) -> None:
+    datasets.delete(store, dataset_id)
+
+
+@router.get("/surrogates")
+def list_surrogates(pager: Paged, search: Search = None) -> Page[SurrogateView]:
+    query = select(Surrogate).where(named(Surrogate.name, search)).options(selectinload(Surrogate.job))
+    return pager.page(query.order_by(Surrogate.id.desc()), lambda row: SurrogateView.model_validate(row.Surrogate))
+
+
+@router.post("/surrogates", status_code=202, dependencies=OPERATOR)
+def add_timm_surrogate(new: NewSurrogate, store: TheStore) -> SurrogateView:
+    return get_surrogate(surrogates.add(store, new.name), store)
+
+
+@router.post(
+    "/surrogate-files",
+    status_code=202,
+    dependencies=OPERATOR,
+    max_body_size=MAX_SURROGATE_BYTES,
+    openapi_extra=RAW_BODY,
+)
+def upload_surrogate(name: Name, file: Upload, store: TheStore) -> SurrogateView:
+    """The body is a file from `redloop surrogate train`, of up to 512 MB."""
+    return get_surrogate(surrogates.add(store, name, file), store)
+
+
+@router.get("/surrogates/{surrogate_id}")
+def get_surrogate(surrogate_id: PathId, store: TheStore) -> SurrogateView:
+    with store.read() as session:
+        return SurrogateView.model_validate(find(session, Surrogate, surrogate_id))
+
+
+@router.delete("/surrogates/{surrogate_id}", status_code=204, dependencies=OPERATOR)
+def delete_surrogate(surrogate_id: PathId, store: TheStore) -> None:
+    surrogates.delete(store, surrogate_id)

@@ -1,0 +1,100 @@
+"""`redloop dataset`, `job`, `token`, `workers` and `audit`: the rest of a server."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from redloop import tokens
+from redloop.cli.flags import Flags, flags_from
+from redloop.cli.remote import AsJson, Limit, group, print_rows, server
+from redloop.schemas.inputs import Reading
+from redloop.schemas.service import NewToken
+from redloop.schemas.states import JobState, Role
+from redloop.settings import Settings
+from redloop.store import Store
+
+dataset = group("A server's data sets.")
+job = group("A server's jobs.")
+token = group("Who may use a server.")
+
+
+@dataset.command()
+@flags_from(Reading, into="reading")
+def upload(
+    images: Annotated[Path, typer.Argument(exists=True, help="A .pt, .npz, folder or zip")], reading: Flags
+) -> None:
+    """Upload images and wait until a worker has read them. Prints the data set's id."""
+    uploaded = server().upload_dataset(images, **Reading.model_validate(reading).model_dump())
+    for note in uploaded.notes:
+        typer.echo(note, err=True)
+    print(uploaded.id)
+
+
+@dataset.command("list")
+def list_datasets(as_json: AsJson = False) -> None:
+    """Newest first."""
+    print_rows(server().datasets(), "id name state count shape labelled problem", as_json=as_json)
+
+
+@dataset.command()
+def delete(dataset: int) -> None:
+    """Delete one that no campaign uses."""
+    server().delete_dataset(dataset)
+
+
+@job.command("list")
+def list_jobs(
+    state: JobState | None = None, campaign: int | None = None, limit: Limit = 50, as_json: AsJson = False
+) -> None:
+    """Newest first."""
+    columns = "id kind state campaign_id round attempts progress worker error"
+    print_rows(server().jobs(state=state, campaign_id=campaign), columns, as_json=as_json, limit=limit)
+
+
+@job.command()
+def log(job: int) -> None:
+    """Print a job's log."""
+    print(server().job(job).log, end="")
+
+
+@job.command()
+def cancel(job: int) -> None:
+    """Stop a job. If it is a round's, its campaign pauses."""
+    server().cancel_job(job)
+
+
+@token.command()
+def create(
+    name: str,
+    role: Role = Role.VIEWER,
+    local: Annotated[
+        bool, typer.Option("--local", help="Write to the database directly: for a lost admin token")
+    ] = False,
+) -> None:
+    """Print a new token. It is shown only now."""
+    new = NewToken(name=name, role=role)
+    print((tokens.issue(Store(Settings()), new) if local else server().create_token(name, role)).token)
+
+
+@token.command("list")
+def list_tokens(as_json: AsJson = False) -> None:
+    """Newest first."""
+    print_rows(server().tokens(), "id name role created_at revoked_at", as_json=as_json)
+
+
+@token.command()
+def revoke(token: int) -> None:
+    """End a token and its browser sessions."""
+    server().revoke_token(token)
+
+
+def workers(as_json: AsJson = False) -> None:
+    """List a server's workers."""
+    print_rows(server().workers(), "name device alive job_id seen_at", as_json=as_json)
+
+
+def audit(campaign: int | None = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+    """List a server's calls to targets, newest first."""
+    columns = "id sent_at campaign_id round action outcome status url detail"
+    print_rows(server().calls(campaign_id=campaign), columns, as_json=as_json, limit=limit)

@@ -1,0 +1,97 @@
+"""`redloop target`."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from redloop import datasets
+from redloop.cli.campaign_file import run_spec, target_settings
+from redloop.cli.connecting import connect, is_local_model, local_target
+from redloop.cli.flags import Flags, flags_from
+from redloop.cli.reading import images_at
+from redloop.cli.remote import AsJson, group, print_rows, server
+from redloop.cli.run import Source, target_flags
+from redloop.durations import format_duration
+from redloop.errors import BadInput
+from redloop.loop import outcomes
+from redloop.schemas.inputs import Reading
+from redloop.schemas.targets import NewTarget, TargetChange
+from redloop.settings import Settings
+from redloop.store import Store
+from redloop.targets import registry
+from redloop.targets.check import GateShut, check_target
+
+app = group("Check a target, or manage those of a server.")
+
+
+@app.command()
+@target_flags
+@flags_from(Reading, into="reading")
+def check(source: Source, reading: Flags, target: Flags) -> None:
+    """Spend one query on the clean images and explain what came back. Exits 1 if a campaign would not work."""
+    settings, spec = Settings(), run_spec(source, reading, target)
+    with connect(settings, spec.target) as connection:
+        images, store = images_at(spec.images, spec), Store(settings)
+        dataset = datasets.find_or_add(store, spec.images.absolute().name, images)
+        registered = registry.find_or_register(store, connection.target, transient=connection.transient)
+        while True:
+            try:
+                result = check_target(store, registered.id, dataset.id)
+                break
+            except GateShut as shut:
+                print(f"Waiting {format_duration(shut.seconds)} for the cooldown...", flush=True)
+                time.sleep(max(shut.seconds, 1))
+                outcomes.settle_abandoned(store)
+    print("\n".join(result.findings))
+    raise typer.Exit(not result.usable)
+
+
+@app.command()
+@target_flags
+def add(name: str, target: Flags) -> None:
+    """Register a target on the server, with the key in REDLOOP_TARGET_KEY. Prints its id."""
+    new = NewTarget(**target_settings({}, target), name=name, key=Settings().target_key)
+    print(server().create_target(new).id)
+
+
+@app.command()
+@flags_from(TargetChange, into="wanted", skip=["key"])
+def change(
+    target: int,
+    wanted: Flags,
+    new_key: Annotated[bool, typer.Option("--new-key", help="From REDLOOP_TARGET_KEY")] = False,
+) -> None:
+    """Change a target's name, limits or key."""
+    key = Settings().target_key if new_key else None
+    if new_key and key is None:
+        raise BadInput("put the new key in REDLOOP_TARGET_KEY")
+    server().change_target(target, TargetChange(**wanted, key=key))
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """The server's targets."""
+    print_rows(server().targets(), "id name spec.protocol spec.url spec.query_every has_key", as_json=as_json)
+
+
+@app.command()
+def delete(target: int) -> None:
+    """Forget a target and its key."""
+    server().delete_target(target)
+
+
+@app.command()
+@target_flags
+def serve(target: Flags, port: Annotated[int, typer.Option(min=0, max=65535)] = 8900) -> None:
+    """Serve a local model on loopback, so that a server on this machine can use it as a target."""
+    given, key = target_settings({}, target), Settings().target_key
+    if not is_local_model(given["url"]):
+        raise BadInput("--target must be a local model: timm/NAME, FILE.onnx or FILE.py:NAME")
+    with local_target(given, key=key.get_secret_value() if key else None, port=port) as connection:
+        flags = f"--target {connection.target.url} --task local --no-submit --query-every 0"
+        print(f"Serving. Register it with: redloop target add NAME {flags}", flush=True)
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()

@@ -1,0 +1,76 @@
+"""The service's own things: pages, errors, jobs, workers and tokens."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, Field
+
+from redloop.schemas.fields import Name, Shown, Written
+from redloop.schemas.states import JobState, Role
+
+Item = TypeVar("Item")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    total: int = Field(description="How many match the filters")
+    limit: int
+    offset: int
+
+
+class Problem(BaseModel):
+    code: str = Field(examples=["not_found"])
+    message: str
+
+
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+class JobView(Shown):
+    id: int
+    kind: str
+    state: JobState
+    campaign_id: int | None
+    dataset_id: int | None
+    surrogate_id: int | None
+    round: int | None
+    attempts: int
+    worker: str | None
+    progress: float
+    error: str | None = Field(description="Why the last attempt ended")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class JobDetail(JobView):
+    log: str
+    result: dict[str, Any] | None
+
+
+class WorkerView(Shown):
+    name: str
+    device: str
+    alive: bool
+    job_id: int | None
+    only_campaign: int | None
+    started_at: datetime
+    seen_at: datetime
+
+
+class NewToken(Written):
+    name: Name
+    role: Role
+
+
+class TokenView(Shown):
+    id: int
+    name: str
+    role: Role
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class IssuedToken(TokenView):
+    token: str = Field(description="Shown only now")
