@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 from redloop.errors import Conflict
 from redloop.exports.pictures import png
+from redloop.exports.report import report_html
 from redloop.exports.results import Results
 from redloop.schemas.campaigns import CampaignView, ImageView
 from redloop.targets.requests import npz_bytes
 
-ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.zip"]
+ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.zip", "report.html"]
 
 
 def export(results: Results, name: ExportName) -> bytes:
@@ -73,4 +74,5 @@ _EXPORTS: dict[ExportName, Callable[[Results], bytes]] = {
     "images.csv": _images_csv,
     "summary.json": _summary,
     "examples.zip": _examples_zip,
+    "report.html": report_html,
 }
