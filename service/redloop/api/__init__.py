@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import APIRouter, Depends, FastAPI
+from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
 
 from redloop.api import errors, health
 from redloop.api.guard import Guard
 from redloop.api.routes import access, activity, campaigns, images, inputs, targets
 from redloop.api.uploads import MAX_JSON_BYTES
 from redloop.store import Store
+
+_DASHBOARD = Path(__file__).parents[1] / "dashboard"
 
 
 def make_app(store: Store, readiness: Mapping[str, Callable[[], None]] = {}) -> FastAPI:
@@ -30,6 +35,8 @@ def make_app(store: Store, readiness: Mapping[str, Callable[[], None]] = {}) -> 
         v1.include_router(routes.router)
     app.include_router(v1, max_body_size=MAX_JSON_BYTES)
     app.include_router(health.router)
+    app.add_route("/", lambda _: FileResponse(_DASHBOARD / "index.html"), name="dashboard", include_in_schema=False)
+    app.mount("/dashboard", StaticFiles(directory=_DASHBOARD), name="dashboard")
     errors.install(app)
     app.add_middleware(Guard, store=store, metrics=app.state.metrics)
     return app

@@ -1,0 +1,91 @@
+// A campaign's images as tiles, a page at a time.
+
+import { apiUrl } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { className, count, figure, imageName, plural } from "../core/format.js";
+import { href } from "../core/router.js";
+import { badge } from "./blocks.js";
+import { PHASES } from "./campaign-charts.js";
+import { icon } from "./icons.js";
+import { chip, filter, getPage, nothingMatches, pager, search } from "./lists.js";
+
+const TILES = 48;
+const MOST_CLASS_CHOICES = 1000;
+const SORTS = [
+  ["", "Input order"],
+  ["l2", "Smallest change first"],
+  ["-l2", "Largest change first"],
+  ["-epsilon", "Largest epsilon first"],
+  ["label", "By class"],
+  ["name", "By name"],
+];
+const PICTURES = [
+  ["", "Show best examples"],
+  ["original", "Show originals"],
+  ["difference", "Show differences"],
+];
+const OUTCOMES = [
+  ["", "Fooled or not"],
+  ["true", "Fooled"],
+  ["false", "Not fooled"],
+];
+
+/** The address's query as the API takes it. */
+export const imageFilters = ({ phase, fooled, label, search: name, sort = "" }) => ({
+  phase,
+  fooled,
+  label,
+  search: name,
+  sort: sort.replace(/^-/, ""),
+  descending: sort.startsWith("-") || null,
+});
+
+export const loadImages = ({ id, query }) =>
+  getPage(`/campaigns/${id}/images`, { ...imageFilters(query), page: query.page }, TILES);
+
+/** With the round in it, a picture's address changes when the picture does, so the browser may keep it. */
+export const pictureUrl = (campaign, image, kind) =>
+  apiUrl(`/campaigns/${campaign.id}/images/${image.position}/pictures/${kind}`, {
+    best_round: kind === "original" ? null : image.best_round,
+  });
+
+function tile(campaign, image, query) {
+  const wanted = ["original", "difference"].includes(query.show) ? query.show : "example";
+  const isOverridden = Object.values(image.override).some((value) => value !== null);
+  return h(
+    "a.tile",
+    { key: image.position, href: href(`/campaigns/${campaign.id}/images/${image.position}`, query) },
+    h("img.pixels", { loading: "lazy", alt: "", src: pictureUrl(campaign, image, image.fooled ? wanted : "original") }),
+    isOverridden && h("span.pinned", { title: "Overridden" }, icon("lock")),
+    h("strong", { title: image.name }, imageName(image)),
+    h("small", { title: "True class" }, className(campaign, image.label)),
+    h(
+      "small",
+      { title: "Predicted class" },
+      image.fooled ? `→ ${className(campaign, image.prediction)}` : "Not fooled",
+    ),
+    h("div.line", h("span", image.fooled && `L2 ${figure(image.l2)}`), badge(image.phase)),
+  );
+}
+
+export function imageGrid(campaign, images, route) {
+  const phases = PHASES.map((phase) => [phase, `${phase} (${count(campaign.phases[phase] ?? 0)})`]);
+  const names = campaign.class_names;
+  const tiles = images.items.map((image) => tile(campaign, image, route.query));
+  return h(
+    "section.images",
+    h("div.title", h("h2", "Images"), h("span.muted", plural(images.total, "image"))),
+    h(
+      "div.filters",
+      search(route, "Search images"),
+      filter(route, "phase", "Phase", [["", "All phases"], ...phases]),
+      filter(route, "fooled", "Outcome", OUTCOMES),
+      names && names.length <= MOST_CLASS_CHOICES
+        ? filter(route, "label", "Class", [["", "All classes"], ...names.entries()])
+        : chip(route, "label", "Class"),
+      filter(route, "sort", "Sort", SORTS),
+      filter(route, "show", "Picture", PICTURES),
+    ),
+    tiles.length ? [h("div.tiles", tiles), pager(images)] : nothingMatches(route),
+  );
+}

@@ -1,0 +1,12 @@
+// Each kind of job may bring its own result view: a module in this folder, listed here under the job's `kind`.
+//   view(job, extra, route)  describes a finished job's result
+//   load(job, route, extra)  optional; fetches `extra`, and is given the last one so that it can keep it
+
+import { plainResult } from "./plain.js";
+import { readImagesResult } from "./read-images.js";
+
+const VIEWS = {
+  "read-images": readImagesResult,
+};
+
+export const resultView = (kind) => VIEWS[kind] ?? plainResult;

@@ -1,0 +1,31 @@
+// Every page, by its address. core/live.js says what a page is, and parts/shell.js holds the menu.
+
+import { auditPage } from "./pages/audit.js";
+import { campaignPage } from "./pages/campaign.js";
+import { campaignsPage } from "./pages/campaigns.js";
+import { comparePage } from "./pages/compare.js";
+import { datasetsPage } from "./pages/datasets.js";
+import { imagePage } from "./pages/image.js";
+import { jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { notFoundPage } from "./pages/not-found.js";
+import { surrogatesPage } from "./pages/surrogates.js";
+import { targetsPage } from "./pages/targets.js";
+import { tokensPage } from "./pages/tokens.js";
+import { workersPage } from "./pages/workers.js";
+
+export const ROUTES = [
+  [/^\/(campaigns)?$/, campaignsPage],
+  [/^\/campaigns\/(?<id>\d+)$/, campaignPage],
+  [/^\/campaigns\/(?<id>\d+)\/images\/(?<position>\d+)$/, imagePage],
+  [/^\/compare$/, comparePage],
+  [/^\/datasets$/, datasetsPage],
+  [/^\/targets$/, targetsPage],
+  [/^\/surrogates$/, surrogatesPage],
+  [/^\/jobs$/, jobsPage],
+  [/^\/jobs\/(?<id>\d+)$/, jobPage],
+  [/^\/workers$/, workersPage],
+  [/^\/audit$/, auditPage],
+  [/^\/tokens$/, tokensPage],
+  [/^/, notFoundPage],
+];
