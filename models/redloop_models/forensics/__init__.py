@@ -1,0 +1,1 @@
+"""Which generator made an image, and whether it is watermarked."""
