@@ -9,9 +9,8 @@ from redloop_models.solvers.geometry import lengths, per_image, unit
 from redloop_models.solvers.problem import Problem, Solution
 from redloop_models.solvers.slope import Slope
 
-_APPROACH = 0.3  # the share of the steps that stop short, which lets a nearer rival come to the fore
-_PULL = 1.0
-_OVERSHOOT = 0.15
+_PULL = 0.7  # the share of the sideways change that the first step takes back
+_OVERSHOOT = 0.5  # early steps land well past the boundary, where the gradient is less ragged
 _LONGEST_STEP = 0.05  # per pixel: where the model is flat, the linearised boundary is absurdly far
 
 
@@ -47,8 +46,7 @@ def minimum_norm(
             gradient = gradient * ~torch.where(gradient > 0, current >= 1, current <= 0)
             normal, left = unit(gradient), 1 - step / steps
             across = (-margin / lengths(gradient)).nan_to_num(0, 0, 0).clamp(-longest, longest)
-            across *= min(1, (step + 1) / (_APPROACH * steps))
-            across += _OVERSHOOT * (left**2 + 0.02) * length
+            across += _OVERSHOOT * (left**4 + 0.005) * length
             along = change - normal * per_image((change * normal).sum((1, 2, 3)))
             current = (current + normal * per_image(across) - _PULL * left**2 * along).clamp(0, 1)
             progress((rows.start + len(images) * (step + 1) / steps) / count)
