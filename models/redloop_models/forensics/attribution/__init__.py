@@ -1,0 +1,8 @@
+"""Which generator made a picture: autoencoder gates, then a ConvNeXt, then rejection as an outlier."""
+
+from redloop_models.forensics.attribution.cascade import predict
+from redloop_models.forensics.attribution.checkpoints import AutoencoderSource
+from redloop_models.forensics.attribution.metric import OUTLIER, summarise
+from redloop_models.forensics.attribution.training import train
+
+__all__ = ["OUTLIER", "AutoencoderSource", "predict", "summarise", "train"]

@@ -1,0 +1,120 @@
+"""Set the rules from pictures that the classifier never trained on, for the most TPR / (1 + 5 FPR)."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from redloop_models.forensics.attribution.metric import FALSE_POSITIVE_COST
+from redloop_models.forensics.attribution.rules import NO_GATE, Evidence, Rules, measures_of
+from redloop_models.forensics.interface import Verdict
+
+_FOLDS = 5
+_GATE_MIN_PICTURES = 10
+_GATE_MARGIN = 3.0  # deviations below other classes' pictures
+_GATE_MIN_RECALL = 0.5
+_WEIGHT_PENALTY = 1.0
+_LOG_ODDS = torch.linspace(-1, 6, 29)
+# Calibration never sees the next unknown generator, so the limit stays near the class even where no outlier presses.
+_STRANGENESS = torch.linspace(1, 3.5, 11)
+_LOG_ODDS_BLUR, _STRANGENESS_BLUR = 0.5, 0.2
+
+
+def calibrate(classes: Sequence[str], owners: Sequence[str], evidence: Evidence, targets: Tensor) -> Rules:
+    """Targets index `classes`, and one past the last is an outlier."""
+    rules = Rules(classes, owners)
+    for autoencoder, owner in enumerate(rules.owners):
+        signals = evidence.signals[:, autoencoder]
+        rules.gates[autoencoder] = _gates(signals[targets == owner], signals[targets != owner])
+    for index, (values, owner) in enumerate(zip(measures_of(evidence).T, rules.measure_owners, strict=True)):
+        rules.usual[index], rules.spread[index] = _usual_and_spread(values[targets == owner], values)
+    probabilities = torch.empty_like(evidence.logits)
+    for fold in _folds(targets):
+        _fuse(rules, evidence[~fold], targets[~fold])
+        probabilities[fold] = rules.probabilities(evidence[fold])
+    _set_thresholds(rules, evidence, probabilities, targets)
+    _fuse(rules, evidence, targets)
+    return rules
+
+
+def verdicts_out_of_fold(
+    classes: Sequence[str],
+    owners: Sequence[str],
+    evidence: Evidence,
+    targets: Tensor,
+    progress: Callable[[float], None],
+) -> list[Verdict]:
+    """Each picture's verdict under rules that were calibrated without it. It is named by its row."""
+    verdicts: dict[int, Verdict] = {}
+    for fold in _folds(targets):
+        progress(len(verdicts) / len(targets))
+        rows = fold.nonzero()[:, 0].tolist()
+        rules = calibrate(classes, owners, evidence[~fold], targets[~fold])
+        verdicts.update(zip(rows, rules.decide([str(row) for row in rows], evidence[fold]), strict=True))
+    return [verdicts[row] for row in range(len(targets))]
+
+
+def _folds(targets: Tensor) -> list[Tensor]:
+    """Masks that each take a run of every class, since neighbours often share a prompt."""
+    folds = torch.empty_like(targets)
+    for target in targets.unique():
+        own = targets == target
+        folds[own] = torch.arange(int(own.sum())) * _FOLDS // own.sum()
+    return [folds == fold for fold in folds.unique()]
+
+
+def _gates(own: Tensor, others: Tensor) -> Tensor:
+    """A signal gates only if most of the class lies well clear of everything else. Otherwise it is just a feature."""
+    if min(len(own), len(others)) < _GATE_MIN_PICTURES:
+        return torch.full(own.shape[1:], NO_GATE)
+    nearest = others.sort(0).values[: max(len(others) // 2, _GATE_MIN_PICTURES)]
+    clear = torch.minimum(nearest[0], nearest.mean(0) - _GATE_MARGIN * nearest.std(0))
+    gates = torch.minimum(clear, own.quantile(0.95, dim=0))
+    return gates.where((own < gates).float().mean(0) >= _GATE_MIN_RECALL, NO_GATE)
+
+
+def _usual_and_spread(own: Tensor, everyone: Tensor) -> tuple[Tensor, Tensor]:
+    values = own if len(own) > 1 else everyone
+    # Few pictures understate a spread.
+    return values.mean(), (values.std(correction=0) * (1 + 3 / len(values))).clamp(min=1e-3)
+
+
+def _fuse(rules: Rules, evidence: Evidence, targets: Tensor) -> None:
+    """Logistic regression on the signals, on top of the classifier's logits, and drawn towards those alone."""
+    signals = evidence.signals.flatten(1)
+    mean = signals.sum(0) / max(len(signals), 1)
+    deviation = ((signals - mean).square().sum(0) / max(len(signals), 1)).sqrt().clamp(min=1e-3)
+    standard = (signals - mean) / deviation
+    parameters = log_trust, weights, bias = [
+        torch.zeros_like(like, requires_grad=True) for like in (rules.trust, rules.signal_weights, rules.bias)
+    ]
+    optimiser = torch.optim.LBFGS(parameters, max_iter=30, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        logits = log_trust.exp() * evidence.logits + standard @ weights + bias
+        penalty = _WEIGHT_PENALTY / 2 * sum(parameter.square().sum() for parameter in parameters)
+        total = functional.cross_entropy(logits, targets, reduction="sum") + penalty
+        total.backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    rules.trust = log_trust.detach().exp()
+    rules.signal_weights = weights.detach() / deviation[:, None]
+    rules.bias = bias.detach() - mean @ rules.signal_weights
+
+
+def _set_thresholds(rules: Rules, evidence: Evidence, probabilities: Tensor, targets: Tensor) -> None:
+    """A class's term of the score depends on its own two thresholds alone, so each class is searched by itself."""
+    gated_as = torch.tensor([*rules.owners, -1])[rules.first_gate(evidence.signals)]
+    confidence, best = probabilities[:, :-1].max(1)
+    # Blurred counts put a threshold in the middle of a gap, and not against one lucky picture.
+    confident = ((confidence.logit(1e-6)[:, None] - _LOG_ODDS) / _LOG_ODDS_BLUR).sigmoid()
+    for index, strangeness in enumerate(rules.strangeness(evidence).T):
+        near = ((_STRANGENESS - strangeness[:, None]) / _STRANGENESS_BLUR).sigmoid()
+        accepted = confident[:, :, None] * near[:, None, :] * ((best == index) & (gated_as < 0))[:, None, None]
+        accepted[gated_as == index] = 1
+        tpr, fpr = (accepted[rows].sum(0) / rows.sum().clamp(min=1) for rows in (targets == index, targets != index))
+        row, column = divmod(int((tpr / (1 + FALSE_POSITIVE_COST * fpr)).argmax()), len(_STRANGENESS))
+        rules.min_confidence[index], rules.max_strangeness[index] = _LOG_ODDS[row].sigmoid(), _STRANGENESS[column]

@@ -1,0 +1,82 @@
+"""A ConvNeXt that tells generators apart by small crops at their own scale."""
+
+from difflib import get_close_matches
+from typing import Any
+
+import timm
+import torch
+from timm.models.convnext import ConvNeXt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from redloop_models.devices import mixed_precision
+
+SCRATCH = "scratch"  # a very small ConvNeXt with no pretrained weights, which needs no download
+_DEFAULT_BACKBONES = {"cuda": "convnext_base.fb_in22k_ft_in1k", "cpu": "convnext_atto.d2_in1k"}
+_CROPS = {"cuda": 128, "cpu": 64}
+_CHANNELS = 6  # the colours and their residuals
+
+
+def choose_backbone(name: str | None, device: torch.device) -> str:
+    name = (name or _DEFAULT_BACKBONES.get(device.type, _DEFAULT_BACKBONES["cpu"])).removeprefix("timm/")
+    tagged = timm.list_pretrained("convnext*")
+    if name == SCRATCH or name in tagged or name in {known.partition(".")[0] for known in tagged}:
+        return name
+    close = get_close_matches(name[:100], tagged, n=1) or [_DEFAULT_BACKBONES["cpu"]]
+    raise ValueError(f"{name[:100]!r} is none of timm's pretrained ConvNeXts. Give a name such as {close[0]}")
+
+
+def choose_crop(window: int, device: torch.device) -> int:
+    return min(window, _CROPS.get(device.type, _CROPS["cpu"]))
+
+
+class Classifier(nn.Module):
+    def __init__(self, backbone: str, outputs: int, *, pretrained: bool) -> None:
+        super().__init__()
+        self.network: Any
+        if backbone == SCRATCH:
+            self.network = ConvNeXt(_CHANNELS, outputs, depths=(1, 1, 1, 1), dims=(24, 32, 48, 64), ls_init_value=None)
+            return
+        try:
+            self.network = timm.create_model(backbone, pretrained, in_chans=_CHANNELS, num_classes=outputs)
+        except Exception as error:  # the hub's client raises many unrelated types
+            raise ValueError(
+                f"The weights of timm/{backbone} could not be loaded ({type(error).__name__}). Check that "
+                f"huggingface.co can be reached, or choose the backbone {SCRATCH!r}, which needs no download"
+            ) from error
+        if pretrained:
+            # ImageNet's filters are nearly blind to the finest detail, so the residuals start from random ones.
+            stem = self.network.stem[0].weight.data
+            stem[:, 3:].normal_(std=float(stem.std()))
+
+    @property
+    def feature_count(self) -> int:
+        return sum(stage["num_chs"] for stage in self.network.feature_info)
+
+    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of uint8 crops, and the mean of every stage: early ones keep what the classes did not need."""
+        inputs = _with_residuals(crops.float()).contiguous(memory_format=torch.channels_last)
+        with mixed_precision(crops.device):
+            features, means = self.network.stem(inputs), []
+            for stage in self.network.stages:
+                features = stage(features)
+                means.append(features.float().mean((2, 3)))
+            logits = self.network.forward_head(self.network.norm_pre(features))
+        return logits.float(), torch.cat(means, dim=1)
+
+    @torch.no_grad()
+    def examine(self, windows: Tensor, crop: int) -> tuple[Tensor, Tensor]:
+        """Logits and features, averaged over crops that cover each window."""
+        last = windows.shape[-1] - crop
+        starts = [*range(0, last, crop), last]
+        crops = torch.stack([windows[..., y : y + crop, x : x + crop] for y in starts for x in starts], dim=1)
+        logits, features = self(crops.flatten(0, 1).to(next(self.parameters()).device))
+        return logits.unflatten(0, crops.shape[:2]).mean(1).cpu(), features.unflatten(0, crops.shape[:2]).mean(1).cpu()
+
+
+def _with_residuals(pixels: Tensor) -> Tensor:
+    """A decoder's traces are a grey level or two deep. Compressing the residual keeps edges from drowning them."""
+    red, green, blue = pixels.unbind(1)
+    opponents = torch.stack([green, red - green, blue - green], dim=1)
+    residuals = opponents - functional.avg_pool2d(functional.pad(opponents, (1, 1, 1, 1), "replicate"), 3, stride=1)
+    return torch.cat([(pixels - 115) / 58, residuals.asinh()], dim=1)

@@ -1,0 +1,99 @@
+"""From the evidence on a picture to its verdict. Calibration sets every number here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from redloop_models.forensics.attribution.metric import OUTLIER
+from redloop_models.forensics.attribution.signals import SIGNALS
+from redloop_models.forensics.interface import Verdict
+
+NO_GATE = -1e9
+
+
+@dataclass(frozen=True)
+class Evidence:
+    signals: Tensor  # pictures x autoencoders x signals
+    logits: Tensor  # pictures x (known classes, then the outlier)
+    distances: Tensor  # pictures x known classes
+
+    def __getitem__(self, rows: Tensor) -> "Evidence":
+        return Evidence(self.signals[rows], self.logits[rows], self.distances[rows])
+
+
+class Rules(nn.Module):
+    gates: Tensor  # a signal below its gate settles the class
+    trust: Tensor  # the weight of the classifier's logits
+    signal_weights: Tensor
+    bias: Tensor
+    usual: Tensor  # of each measure, among the pictures of the class that it belongs to
+    spread: Tensor
+    min_confidence: Tensor
+    max_strangeness: Tensor
+
+    def __init__(self, classes: Sequence[str], owners: Sequence[str]) -> None:
+        """`classes` are the known ones, and `owners` names each autoencoder's class."""
+        super().__init__()
+        self.classes = list(classes)
+        self.owners = [self.classes.index(owner) for owner in owners]
+        # The measures are the distance from each class, and then every signal.
+        self.measure_owners = [*range(len(classes)), *(owner for owner in self.owners for _ in SIGNALS)]
+        shapes = {
+            "gates": (len(owners), len(SIGNALS)),
+            "trust": (),
+            "signal_weights": (len(owners) * len(SIGNALS), len(classes) + 1),
+            "bias": (len(classes) + 1,),
+            "usual": (len(self.measure_owners),),
+            "spread": (len(self.measure_owners),),
+            "min_confidence": (len(classes),),
+            "max_strangeness": (len(classes),),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    def passes_gate(self, autoencoder: int, signals: Tensor) -> Tensor:
+        return (signals < self.gates[autoencoder]).any(1)
+
+    def gated_verdict(self, name: str, autoencoder: int) -> Verdict:
+        return Verdict(name=name, label=self.classes[self.owners[autoencoder]], score=1.0, stage="autoencoder")
+
+    def first_gate(self, signals: Tensor) -> Tensor:
+        """The first autoencoder whose gate each picture passes, or -1."""
+        first = torch.full((len(signals),), -1)
+        for autoencoder in reversed(range(len(self.owners))):
+            first[self.passes_gate(autoencoder, signals[:, autoencoder])] = autoencoder
+        return first
+
+    def probabilities(self, evidence: Evidence) -> Tensor:
+        return (self.trust * evidence.logits + evidence.signals.flatten(1) @ self.signal_weights + self.bias).softmax(1)
+
+    def strangeness(self, evidence: Evidence) -> Tensor:
+        """Pictures x known classes: by how many deviations the class's worst measure is above its usual value."""
+        deviations = (measures_of(evidence) - self.usual) / self.spread
+        owners = torch.tensor(self.measure_owners)
+        return torch.stack([deviations[:, owners == index].amax(1) for index in range(len(self.classes))], dim=1)
+
+    def decide(self, names: Sequence[str], evidence: Evidence) -> list[Verdict]:
+        gates = self.first_gate(evidence.signals).tolist()
+        rows = zip(names, gates, self.probabilities(evidence), self.strangeness(evidence), strict=True)
+        return [
+            self.gated_verdict(name, gate) if gate >= 0 else self._weigh(name, probabilities, strangeness)
+            for name, gate, probabilities, strangeness in rows
+        ]
+
+    def _weigh(self, name: str, probabilities: Tensor, strangeness: Tensor) -> Verdict:
+        best = int(probabilities[:-1].argmax())
+        confidence, room = probabilities[best], self.max_strangeness[best] - strangeness[best]
+        if confidence < self.min_confidence[best]:
+            label, stage = OUTLIER, "confidence"
+        elif room < 0:
+            label, stage = OUTLIER, "distance"
+        else:
+            label, stage = self.classes[best], "classifier"
+        return Verdict(name=name, label=label, score=float(confidence * (2 * room).sigmoid()), stage=stage)
+
+
+def measures_of(evidence: Evidence) -> Tensor:
+    return torch.cat([evidence.distances, evidence.signals.flatten(1)], dim=1)

@@ -1,0 +1,224 @@
+"""Training and prediction, on tiny pictures whose generators leave plain traces."""
+
+import io
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from redloop_models.forensics.attribution import AutoencoderSource, fitting, predict, summarise, train
+from redloop_models.forensics.attribution.autoencoders import Autoencoder, Layout
+from redloop_models.forensics.attribution.split import split_examples
+from redloop_models.forensics.attribution.windows import centre, choose_side
+from redloop_models.forensics.examples import Example
+from redloop_models.forensics.interface import Supervisor, Verdict
+from redloop_models.images import BadImages
+
+TRACES = {
+    "rows": lambda y, x: y % 2,
+    "columns": lambda y, x: x % 2,
+    "OOD": lambda y, x: 0 * x,
+    "unseen": lambda y, x: (x + y) % 2,
+}
+BROKEN = Example("broken.png", lambda: io.BytesIO(b"not a picture"), "rows", "train")
+
+
+def pictures(label, count, split=None, size=(32, 32)):
+    random = np.random.default_rng(list(f"{label}{split}".encode()))
+    examples = []
+    for index in range(count):
+        pixels = random.uniform(90, 150, 3) + random.normal(0, 2, (*size, 3))
+        file = io.BytesIO()
+        Image.fromarray((pixels + 12 * TRACES[label](*np.indices(size))[..., None]).astype(np.uint8)).save(file, "PNG")
+        examples.append(Example(f"{label}/{index}.png", lambda file=file: io.BytesIO(file.getvalue()), label, split))
+    return examples
+
+
+def data_set(count):
+    known = [pictures(label, count, split) for label in ("rows", "columns") for split in ("train", "val")]
+    return [example for part in (*known, pictures("OOD", count, "val")) for example in part]
+
+
+def labels(model, examples):
+    return [verdict.label for verdict in predict(model, examples)]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    model, shares = tmp_path_factory.mktemp("model"), []
+    summary = train(data_set(24), model, backbone="scratch", epochs=15, supervisor=Supervisor(progress=shares.append))
+    return model, summary, shares
+
+
+@pytest.fixture
+def model(trained):
+    return trained[0]
+
+
+@pytest.fixture
+def source(tmp_path):
+    torch.manual_seed(0)
+    autoencoder = Autoencoder(Layout(kind="rar", widths=(32, 32, 32), blocks=1, latent=4, codes=16))
+    torch.save(autoencoder.state_dict(), tmp_path / "rar.bin")
+    return AutoencoderSource("rar", "rows", tmp_path / "rar.bin")
+
+
+def test_training_reports_held_out_figures_and_steady_progress(trained):
+    _, summary, shares = trained
+    assert summary["classes"] == ["columns", "rows", "outlier"]
+    assert [sum(row) for row in summary["confusion"]] == [24, 24, 12]
+    assert summary["score"] > 0.85
+    assert json.loads(json.dumps(summary, allow_nan=False)) == summary
+    assert shares == sorted(shares) and (shares[0], shares[-1]) == (0, 1)
+
+
+@pytest.mark.parametrize(("label", "expected"), [("rows", "rows"), ("OOD", "outlier"), ("unseen", "outlier")])
+def test_new_pictures_get_their_class_or_are_rejected(model, label, expected):
+    verdicts = list(predict(model, pictures(label, 20)))
+    assert sum(verdict.label == expected for verdict in verdicts) >= 18
+    for verdict in verdicts:
+        assert 0 <= verdict.score <= 1
+        assert verdict.stage in (("confidence", "distance") if verdict.label == "outlier" else ("classifier",))
+
+
+def test_an_unseen_generator_is_rejected_without_any_outlier_to_learn_from(tmp_path):
+    train(pictures("rows", 40) + pictures("columns", 40), tmp_path, backbone="scratch", epochs=10)
+    assert labels(tmp_path, pictures("unseen", 10)) == ["outlier"] * 10
+    assert labels(tmp_path, pictures("columns", 10, "test")).count("columns") >= 8
+
+
+@pytest.mark.parametrize("size", [(20, 40), (75, 131)])
+def test_size_does_not_decide(model, size):
+    assert labels(model, pictures("columns", 6, size=size)).count("columns") >= 5
+
+
+def test_an_unreadable_picture_is_named_in_its_place(model):
+    first, second = pictures("rows", 2)
+    verdicts = list(predict(model, [first, BROKEN, second]))
+    assert [verdict.name for verdict in verdicts] == [first.name, "broken.png", second.name]
+    assert (verdicts[1].label, verdicts[1].score) == (None, None) and "broken.png" in verdicts[1].problem
+    assert labels(model, [BROKEN]) == [None]
+
+
+def test_prediction_reads_only_a_batch_ahead(model):
+    (example,), opened = pictures("rows", 1), []
+    counting = replace(example, opener=lambda: opened.append(1) or example.opener())
+    next(predict(model, [counting] * 9000))
+    assert len(opened) <= 32
+
+
+def test_a_killed_run_resumes_to_the_same_model_which_needs_no_other_file(tmp_path, source, monkeypatch):
+    monkeypatch.setattr(fitting, "_CHECKPOINT_SECONDS", 0)
+    options = {"autoencoders": [source], "photos": pictures("OOD", 3), "backbone": "scratch", "epochs": 4}
+    saved, saves = {}, []
+
+    def save(name, tensors):
+        saved[name] = tensors
+        saves.append(name)
+        if len(saves) == 4:
+            raise KeyboardInterrupt
+
+    supervisor = Supervisor(save=save, load=saved.get)
+    with pytest.raises(KeyboardInterrupt):
+        train(data_set(4), tmp_path / "resumed", supervisor=supervisor, **options)
+    train(data_set(4), tmp_path / "resumed", supervisor=supervisor, **options)
+    train(data_set(4), tmp_path / "whole", **options)
+    assert saves == ["reconstruct-0-0", "measure_signals-0-0", *["classifier"] * 4]
+    assert saved["reconstruct-0-0"]["rows"].shape == (3, 3, 32, 32)
+    assert (tmp_path / "resumed/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
+    source.checkpoint.unlink()
+    assert None not in labels(tmp_path / "resumed", pictures("rows", 2))
+
+
+def test_a_picture_that_passes_a_gate_never_reaches_the_classifier(tmp_path, source, monkeypatch):
+    train(data_set(4), tmp_path / "model", autoencoders=[source], backbone="scratch", epochs=1)
+    tensors = load_file(tmp_path / "model/model.safetensors")
+    save_file(tensors | {"rules.gates": torch.full((1, 3), 100.0)}, tmp_path / "model/model.safetensors")
+    monkeypatch.delattr(fitting.Classifier, "examine")
+    verdicts = predict(tmp_path / "model", pictures("columns", 2))
+    assert [(verdict.label, verdict.stage) for verdict in verdicts] == [("rows", "autoencoder")] * 2
+
+
+@pytest.mark.parametrize(
+    ("examples", "options", "message"),
+    [
+        (pictures("rows", 4), {}, "two classes"),
+        (pictures("rows", 4) + pictures("columns", 3), {}, "columns has 3 pictures"),
+        (pictures("rows", 4) + pictures("columns", 4, "val"), {}, "columns is only in val"),
+        ([replace(BROKEN, label=None)], {}, "has no class"),
+        (data_set(2), {"epochs": 0}, "epochs"),
+        (data_set(2), {"backbone": "hf-hub:someone/convnext"}, "none of timm's"),
+        (data_set(2), {"backbone": "resnet18"}, "none of timm's"),
+        (data_set(2), {"autoencoders": [AutoencoderSource("sd", "SD")]}, "'SD' is none of columns, rows"),
+    ],
+)
+def test_bad_input_is_explained(tmp_path, examples, options, message):
+    with pytest.raises(ValueError, match=message):
+        train(examples, tmp_path / "model", **{"backbone": "scratch", **options})
+    assert not (tmp_path / "model").exists()
+
+
+def test_an_unreadable_training_picture_is_named(tmp_path):
+    with pytest.raises(BadImages, match=r"broken\.png"):
+        train([*data_set(2), BROKEN], tmp_path, backbone="scratch")
+
+
+def test_a_backbone_that_cannot_be_downloaded_is_an_error(tmp_path, monkeypatch):
+    def offline(*arguments, **options):
+        raise ConnectionError
+
+    monkeypatch.setattr("timm.create_model", offline)
+    with pytest.raises(ValueError, match=r"timm/convnext_\w+\.\w+ could not be loaded"):
+        train(data_set(2), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"backbone": "local-dir:somewhere"},
+        {"backbone": "convnext_xxlarge"},
+        {"window": 2**20},
+        {"crop": 64},
+        {"classes": ["rows", "rows"]},
+        {"classes": ["one", "two", "three"]},
+        {"autoencoders": [{"kind": "sd", "label": "rows", "side": 32}]},
+    ],
+)
+def test_a_description_that_does_not_fit_its_weights_is_refused(model, tmp_path, change):
+    description = shutil.copytree(model, tmp_path / "model") / "model.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | change))
+    with pytest.raises(ValueError, match="no whole model"):
+        labels(description.parent, pictures("rows", 1))
+
+
+def test_the_score_of_a_worked_example():
+    truths = ["a", "a", "b", "b", "ood", "Outlier"]
+    given = ["a", "outlier", "b", "b", "b", "outlier"]
+    summary = summarise(truths, [Verdict(name="", label=label, stage="classifier") for label in given])
+    assert summary["confusion"] == [[1, 0, 1], [0, 2, 0], [0, 1, 1]]
+    assert summary["by_class"]["b"] == {"tpr": 1, "fpr": 0.25}
+    assert summary["score"] == pytest.approx((0.5 + 1 / 2.25) / 2)
+    assert (summary["by_stage"], summary["images"]) == ({"classifier": 6}, 6)
+    with pytest.raises(ValueError, match="only outliers"):
+        summarise(["OOD"], [Verdict(name="", label="a")])
+    with pytest.raises(ValueError, match="torn has no label"):
+        summarise(["a"], [Verdict(name="torn", problem="torn")])
+
+
+def test_without_val_a_run_of_each_class_is_held_out():
+    fitted, held_out = split_examples(pictures("rows", 12) + pictures("OOD", 8, "train"))
+    assert [example.name for example in held_out] == ["OOD/0.png", "OOD/1.png", *(f"rows/{n}.png" for n in range(3))]
+    assert len(fitted) == 15 and not {example.name for example in fitted} & {example.name for example in held_out}
+
+
+def test_windows_keep_to_the_token_grid_and_fit_every_class():
+    positions = torch.arange(299).expand(40, 299)
+    assert centre(positions, 64)[0].tolist() == list(range(112, 176))
+    assert centre(positions.T, 64)[:, 0].tolist() == list(range(112, 176))
+    assert centre(torch.arange(40).expand(40, 40), 64)[0].tolist() == [*range(32)] * 2
+    assert choose_side(pictures("rows", 1, size=(130, 140)) + pictures("columns", 1, size=(200, 70))) == 64
