@@ -1,5 +1,6 @@
 """Postgres, Redis and an S3 server, each started on loopback for the tests alone."""
 
+import json
 import os
 import shutil
 import socket
@@ -14,12 +15,16 @@ import pytest
 from support.driving import wait_for
 
 
+def missing(reason):
+    """Skips the test, except in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def program(*names, also_in=()):
-    """Skips the test if the program is missing, except in CI."""
     path = os.pathsep.join([*map(str, also_in), os.environ["PATH"]])
     if found := next(filter(None, (shutil.which(name, path=path) for name in names)), None):
         return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return missing(f"{names[0]} is not installed")
 
 
 def free_port():
@@ -71,7 +76,8 @@ class Daemon:
     def start(self):
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(self._command, cwd=self._folder, stdout=log, stderr=log)
-        wait_for(lambda: listening(self.port))
+        wait_for(lambda: self._process.poll() is not None or listening(self.port))
+        assert self._process.poll() is None, (self._folder / "log").read_text()
 
     def stop(self):
         self._process.kill()
@@ -82,3 +88,23 @@ def start_redis(folder):
     port = free_port()
     command = [program("redis-server", "valkey-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     return Daemon(command, port, folder)
+
+
+def start_s3(folder):
+    """Returns the server, and the variables by which a client reaches it."""
+    parts = ("master", "volume", "filer", "s3")
+    ports = {f"-{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    credentials = {"accessKey": "tests", "secretKey": uuid.uuid4().hex}
+    identity = {"name": "tests", "credentials": [credentials], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    command = [program("weed"), "server", "-ip=127.0.0.1", f"-dir={folder}", "-master.telemetry=false"]
+    command += ["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
+    command += ["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", *(f"{flag}={port}" for flag, port in ports.items())]
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['-s3.port']}",
+        "AWS_ACCESS_KEY_ID": credentials["accessKey"],
+        "AWS_SECRET_ACCESS_KEY": credentials["secretKey"],
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    return Daemon(command, ports["-s3.port"], folder), variables

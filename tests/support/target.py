@@ -37,7 +37,7 @@ def score_of(images, originals, labels):
 @dataclass
 class Seen:
     at: float
-    path: str
+    port: int  # the caller's
     headers: dict
     images: np.ndarray
     ids: list
@@ -88,7 +88,7 @@ class MockTarget:
         headers = dict(request.headers)
         if request.path in self.routes:
             images, reply = self.routes[request.path](json.loads(body))
-            self.queries.append(Seen(arrived, request.path, headers, images, []))
+            self.queries.append(Seen(arrived, request.client_address[1], headers, images, []))
             return self.script.popleft()(reply) if self.script else reply
         if request.path not in ("/task/logits", "/submit/task") or request.headers["X-API-Key"] != self.key:
             self.strangers.append(request.path)
@@ -101,11 +101,11 @@ class MockTarget:
         if images.dtype != np.float32 or not (images.min() >= 0 and images.max() <= 1):
             return 400, {"detail": "images must be float32 in [0, 1]"}
         if request.path == "/submit/task":
-            self.submissions.append(Seen(arrived, request.path, headers, images, []))
+            self.submissions.append(Seen(arrived, request.client_address[1], headers, images, []))
             reply = {"submission_id": len(self.submissions), "score": 0.5}
             return self.submit_script.popleft()(reply) if self.submit_script else reply
         ids = arrays["image_ids"].tolist()
-        self.queries.append(Seen(arrived, request.path, headers, images, ids))
+        self.queries.append(Seen(arrived, request.client_address[1], headers, images, ids))
         results = [{"image_id": i, "logits": self.row(row)} for i, row in zip(ids, logits_of(images), strict=True)]
         random.Random(len(self.queries)).shuffle(results)
         reply = {"batch_size": len(ids), "num_classes": CLASSES, "results": results}

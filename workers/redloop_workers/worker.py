@@ -82,6 +82,7 @@ class Worker:
         while not self._stopped.is_set():
             try:
                 jobs.announce(self.store, self.name, device, self.only_campaign)
+                (self.store.settings.home / "worker-alive").touch()  # for a container's health check
             except Exception as error:
                 log.warning("Could not reach the database: %s", error)
             time.sleep(self.store.settings.lease / 4)
