@@ -56,7 +56,10 @@ def read_collection(files: Files, size: tuple[int, int] | None, channels: int | 
     check_size(*shape)
     pixels = np.empty(shape, np.float32)
     for row, name in zip(pixels, names, strict=True):
-        row[:] = decode_picture(name, files[name], channels=shape[1], size=size)
+        picture = decode_picture(name, files[name], channels=shape[1], size=size)
+        if picture.shape != row.shape:
+            raise BadImages(f"{shown(name)} is not {width}x{height} once it is upright; remove it, or use --resize")
+        row[:] = picture
     pixels /= 255
 
     notes = [f"{len(odd)} pictures were resized to {width}x{height}."] if odd else []

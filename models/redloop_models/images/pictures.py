@@ -22,7 +22,9 @@ def peek(name: str, opener: Opener) -> tuple[tuple[int, int], bool]:
     """Upright width and height, and whether it is grey, from the header."""
     with _opened(name, opener) as picture:
         size = picture.size
-        sideways = picture.format != "TIFF" and picture.getexif().get(ExifTags.Base.Orientation) in _TURNED_SIDEWAYS
+        # PNG's own getexif decodes the whole picture, and a TIFF's size is upright already.
+        orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
+        sideways = picture.format != "TIFF" and orientation in _TURNED_SIDEWAYS
         return (size[::-1] if sideways else size), picture.mode in _GREY_MODES
 
 

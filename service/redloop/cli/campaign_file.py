@@ -7,10 +7,13 @@ from pathlib import Path
 from redloop.cli.flags import Flags
 from redloop.errors import BadInput
 from redloop.schemas.runs import RunSpec
+from redloop.schemas.targets import TargetSpec
 
 
 def run_spec(source: Path, options: Flags, target: Flags) -> RunSpec:
     written = read_toml(source) if source.suffix.lower() == ".toml" else {"images": source}
+    if complaint := RunSpec.unknown_key(written):
+        raise BadInput(f"{source}: {complaint}")
     return RunSpec.model_validate(written | with_goal(options) | {"target": target_settings(written, target)})
 
 
@@ -28,6 +31,8 @@ def target_settings(written: Flags, flags: Flags) -> Flags:
     if "key" in settings:
         raise BadInput("a key does not belong in a file; set REDLOOP_TARGET_KEY")
     settings = settings | flags
+    if complaint := TargetSpec.unknown_key(settings):
+        raise BadInput(f"target: {complaint}")
     if "url" not in settings:
         raise BadInput("name the target with --target; there is no default")
     if isinstance(names := settings.get("class_names"), str) and Path(names[:250]).is_file():

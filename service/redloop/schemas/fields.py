@@ -31,14 +31,20 @@ class Written(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
 
-    @model_validator(mode="before")
     @classmethod
-    def _suggest_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+    def unknown_key(cls, keys: Iterable[object]) -> str | None:
+        for key in keys:
             if key not in cls.model_fields:
                 close = get_close_matches(str(key)[:100].lower(), cls.model_fields, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.model_fields)}"
-                raise ValueError(f"unknown key {one_line(key, 60)!r}; {hint}")
+                return f"unknown key {one_line(key, 60)!r}; {hint}"
+        return None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (complaint := cls.unknown_key(data)):
+            raise ValueError(complaint)
         return data
 
 

@@ -93,6 +93,8 @@ def _parse(row: Any, names: dict[str, int], declared: Output | None) -> _Row:
     if isinstance(row, dict):
         classes, scores = _first(row, _CLASS_FIELDS), _first(row, _SCORE_FIELDS)
         if classes is None and scores is None:
+            if len(row) == 1 and isinstance(only := next(iter(row.values())), list):  # one named output
+                return _parse(only, names, declared)
             return _some_classes(list(row), list(row.values()), names)
         if isinstance(classes, list) and isinstance(scores, list):
             return _some_classes(classes, scores, names)
