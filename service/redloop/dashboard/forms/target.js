@@ -99,7 +99,9 @@ export const registerTarget = () =>
 export const editTarget = ({ id, name, spec, has_key }) =>
   showForm({
     title: `Edit ${name}`,
-    intro: "The address and protocol are fixed, so that a stored key cannot be sent elsewhere.",
+    intro:
+      "The address and protocol are fixed, so that a stored key cannot be sent elsewhere. " +
+      "A shorter cooldown applies after the next call.",
     verb: "Save",
     fields: () => [
       nameField(name),
