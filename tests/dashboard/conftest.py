@@ -1,0 +1,103 @@
+"""Real Chromium, against a real `redloop serve`."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.driving import PATIENCE
+from support.servers import program
+from support.service import ADMIN_TOKEN, Server
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+class Visitor:
+    """One person's browser, with all that it has complained of and asked for."""
+
+    def __init__(self, page):
+        self.page, self.errors, self.requests = page, [], []
+        self.dialog, self.main = page.get_by_role("dialog"), page.get_by_role("main")
+        page.on("console", lambda message: message.type in ("error", "warning") and self.errors.append(message.text))
+        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.on("request", lambda request: self.requests.append(request.url))
+
+    def sign_in(self, token=ADMIN_TOKEN, at="/"):
+        self.page.goto(f"/#{at}")
+        self.page.get_by_label("Token", exact=True).fill(token)
+        self.page.keyboard.press("Enter")
+        expect(self.button("Sign out")).to_be_visible()
+
+    def open(self, path, heading):
+        self.page.goto(f"/#{path}")
+        self.sees(heading)
+
+    def sees(self, heading):
+        expect(self.main.get_by_role("heading", name=heading, exact=True)).to_be_visible()
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def follow(self, name):
+        self.page.get_by_role("link", name=name, exact=True).first.click()
+
+    def menu(self, name):
+        self.main.locator("summary", has_text=name).click()
+
+    def row(self, text):
+        return self.main.get_by_role("row").filter(has_text=text)
+
+    def stat(self, name):
+        return self.main.locator(".stat", has=self.page.get_by_text(name, exact=True)).locator(".value")
+
+    def fill(self, fields):
+        for label, value in fields.items():
+            control = self.dialog.get_by_label(label, exact=True)
+            if control.evaluate("control => control.matches('select')"):
+                control.select_option(value)
+            else:
+                control.fill(value)
+
+    def submit(self, verb):
+        form = self.dialog.locator("form")
+        form.get_by_role("button", name=verb, exact=True).click()
+        expect(form).to_have_count(0)
+
+    def waits_for_two_updates(self, api_path):
+        for _ in range(2):
+            self.page.wait_for_event("requestfinished", lambda request: api_path in request.url)
+
+    def excuse(self, text):
+        """Chromium logs every failed request, including those that a test provokes."""
+        self.errors[:] = [error for error in self.errors if text not in error]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    running = Server(tmp_path_factory.mktemp("home"))
+    yield running
+    running.kill()
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with server.client() as opened:
+        yield opened
+
+
+@pytest.fixture
+def visitor(browser, server, client):
+    """Every test fails on a console error, and on a request to any other address."""
+    with browser.new_context(base_url=server.url) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        visiting = Visitor(context.new_page())
+        yield visiting
+    assert visiting.errors == []
+    assert [url for url in visiting.requests if not url.startswith(f"{server.url}/")] == []
