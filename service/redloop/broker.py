@@ -45,18 +45,18 @@ def make_celery(settings: Settings) -> Celery:
 class Dispatcher:
     def __init__(self, store: Store) -> None:
         self._store, self._celery = store, make_celery(store.settings)
-
-    def dispatch(self) -> None:
-        """Announce each new job, and again while it waits although a worker is idle."""
         busy = select(Job.id).where(Job.state == JobState.RUNNING, Job.worker == Worker.name).correlate(Worker).exists()
         idle = select(Worker.name).where(jobs.alive(self._store), Worker.only_campaign.is_(None), ~busy).exists()
         unheard = or_(Job.dispatched_at.is_(None), and_(Job.dispatched_at < now() - _REMIND_SECONDS, idle))
-        due = select(Job.id).where(Job.state == JobState.QUEUED, unheard).order_by(Job.id)
+        self._due = select(Job.id).where(Job.state == JobState.QUEUED, unheard).order_by(Job.id)
+
+    def dispatch(self) -> None:
+        """Announce each new job, and again while it waits although a worker is idle."""
         with self._store.read() as session:
-            if session.scalar(due.limit(1)) is None:
+            if session.scalar(self._due) is None:
                 return
         with self._store.write() as session:
-            job_ids = session.scalars(due.with_for_update(skip_locked=True, of=Job)).all()
+            job_ids = session.scalars(self._due.with_for_update(skip_locked=True, of=Job)).all()
             session.execute(update(Job).where(Job.id.in_(job_ids)).values(dispatched_at=now()))
         with self._celery.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)

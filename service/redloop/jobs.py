@@ -17,6 +17,8 @@ from redloop.store.tables import Campaign, Job, Worker
 MAX_ATTEMPTS = 5
 MAX_LOG = 64_000
 UNFINISHED = Job.state.in_([JobState.QUEUED, JobState.RUNNING])
+EXPIRED = select(Job).where(Job.state == JobState.RUNNING, Job.lease_until < now())
+_OLDEST_QUEUED = select(Job).where(Job.state == JobState.QUEUED).order_by(Job.campaign_id.is_(None), Job.id).limit(1)
 
 
 class LeaseLost(Exception):
@@ -24,8 +26,8 @@ class LeaseLost(Exception):
 
 
 def claim(store: Store, worker: str, *which: ColumnElement[bool]) -> Job | None:
-    """Lease the oldest queued job among `which`."""
-    oldest = select(Job).where(Job.state == JobState.QUEUED, *which).order_by(Job.id).limit(1)
+    """Lease the oldest queued job among `which`. A round's goes first, since a slot may be waiting for it."""
+    oldest = _OLDEST_QUEUED.where(*which)
     with store.read() as session:
         if session.scalar(oldest) is None:
             return None
@@ -83,12 +85,8 @@ def cancel(session: Session, *which: ColumnElement[bool]) -> None:
 
 def reap(store: Store) -> None:
     """Take jobs back from workers that died or froze."""
-    expired = select(Job).where(Job.state == JobState.RUNNING, Job.lease_until < now())
-    with store.read() as session:
-        if session.scalar(expired.limit(1)) is None:
-            return
     with store.write() as session:
-        for job in session.scalars(expired.with_for_update(skip_locked=True)):
+        for job in session.scalars(EXPIRED.with_for_update(skip_locked=True)):
             _give_up_attempt(job, f"worker {job.worker} died or froze, perhaps for lack of memory", retry=True)
 
 

@@ -15,7 +15,6 @@ from redloop.store import Store
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05
 _RESTART_SECONDS = 2
 _MOST_FAILED_STARTS = 5
 
@@ -69,10 +68,13 @@ def main(only_campaign: int | None) -> None:
 
     threading.Thread(target=follow_parent, daemon=True).start()
     worker.start()
+    busy_at = time.monotonic()
     while True:
         try:
-            if not worker.work():
-                time.sleep(_POLL_SECONDS)
+            if worker.work():
+                busy_at = time.monotonic()
+            else:  # ever less often, as a cooldown drags on
+                time.sleep(min(0.05 + (time.monotonic() - busy_at) / 30, 0.5))
         except Exception as error:  # the database is away; the job's lease will bring it back
             log.warning("Could not work: %s", error)
             time.sleep(1)

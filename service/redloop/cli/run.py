@@ -20,7 +20,7 @@ from redloop.cli.progress import Progress
 from redloop.errors import BadInput, Conflict
 from redloop.exports.files import write_all
 from redloop.exports.results import Results
-from redloop.loop.scheduler import TICK_SECONDS, Scheduler
+from redloop.loop.scheduler import Scheduler
 from redloop.schemas.campaigns import CampaignOptions, CampaignView, NewCampaign
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.states import CampaignState
@@ -110,7 +110,7 @@ def _drive(store: Store, campaign_id: int) -> bool:
         try:
             while progress.show(_view(store, campaign_id)).state == CampaignState.RUNNING:
                 worker.keep_alive()
-                time.sleep(TICK_SECONDS)
+                time.sleep(0.25)
         except KeyboardInterrupt:
             return True
         finally:

@@ -11,29 +11,47 @@ from functools import partial
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import and_, select
-from sqlalchemy.orm import contains_eager, raiseload
+from sqlalchemy.orm import aliased, contains_eager, raiseload
 
 from redloop import jobs
 from redloop.errors import one_line
-from redloop.loop import calls, departures, gate, outcomes, rounds
+from redloop.loop import calls, departures, gate, outcomes, progression
 from redloop.loop.calls import Outgoing
-from redloop.schemas.states import Action, CampaignState, JobState, Outcome, RoundState
+from redloop.schemas.states import Action, CampaignState, Outcome, RoundState
 from redloop.store import Store
-from redloop.store.clock import now, time_now
-from redloop.store.tables import Call, Campaign, Gate, Job, Round
+from redloop.store.clock import now
+from redloop.store.tables import Call, Campaign, Gate, Job, Round, Target
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
 _TURN_SECONDS = 1.0
-_LOOK_FOR_REPLY_AFTER = 1.0
+_LONGEST_REST = 0.5
+
+# Built once: building a statement takes longer than running it.
+_QUIET_CALLS = select(Call.id).where(Call.outcome == Outcome.SENDING, Call.sent_at < now() - 1)
+_ALARMS = select(now(), jobs.EXPIRED.exists(), _QUIET_CALLS.exists())
+_QueryGate, _SubmissionGate = aliased(Gate), aliased(Gate)
+_STUCK = select(Job.id).where(Job.round_id == Round.id, progression.ENDED_BADLY).exists()
+_RUNNING = (
+    select(Campaign, Round, _STUCK, _QueryGate, _SubmissionGate)
+    .select_from(Campaign)
+    .join(Campaign.target)
+    .outerjoin(Round, and_(Round.campaign_id == Campaign.id, Round.number == Campaign.newest_round))
+    .outerjoin(_QueryGate, and_(_QueryGate.account == Target.account, _QueryGate.action == Action.QUERY))
+    .outerjoin(
+        _SubmissionGate, and_(_SubmissionGate.account == Target.account, _SubmissionGate.action == Action.SUBMIT)
+    )
+    .where(Campaign.state == CampaignState.RUNNING)
+    .options(contains_eager(Campaign.target), raiseload(Campaign.dataset))
+)
 
 
 @dataclass(frozen=True)
 class _Waiting:
     since: float
+    opens_in: float
     campaign: Campaign
-    action: Action
     begin: Callable[[], Outgoing | None]
 
 
@@ -42,7 +60,7 @@ class Scheduler:
 
     def __init__(self, store: Store, *, only_campaign: int | None = None) -> None:
         self.store, self.only_campaign = store, only_campaign
-        self._last_tick = time.monotonic()
+        self._last_tick = self._rest_until = time.monotonic()
         self._busy: dict[Hashable, threading.Thread] = {}
         self._complained: dict[str, float] = {}
 
@@ -56,7 +74,7 @@ class Scheduler:
             executors={"default": ThreadPoolExecutor(1 + len(also))},
             job_defaults={"misfire_grace_time": None, "coalesce": True},
         )
-        for step in (self.tick, *also):
+        for step in (self._tick_when_due, *also):
             timer.add_job(self._guarded, "interval", [step], seconds=TICK_SECONDS)
         timer.start()
         try:
@@ -74,58 +92,51 @@ class Scheduler:
             thread.join()
 
     def tick(self) -> None:
-        jobs.reap(self.store)
         with self.store.read() as session:
-            newest = and_(Round.campaign_id == Campaign.id, Round.number == Campaign.newest_round)
-            running = session.execute(
-                select(Campaign, Round)
-                .join(Campaign.target)
-                .outerjoin(Round, newest)
-                .where(Campaign.state == CampaignState.RUNNING)
-                .options(contains_eager(Campaign.target), raiseload(Campaign.dataset))
-            ).all()
-            accounts = {campaign.target.account for campaign, _ in running}
-            gates = {
-                (row.account, row.action): row
-                for row in session.scalars(select(Gate).where(Gate.account.in_(accounts)))
-            }
-            crafting = [current.id for _, current in running if current and current.state == RoundState.CRAFTING]
-            stuck = set(session.scalars(select(Job.round_id).where(Job.round_id.in_(crafting), _ENDED_BADLY)))
-            quiet = select(Call.id).where(Call.outcome == Outcome.SENDING, Call.sent_at < now() - _LOOK_FOR_REPLY_AFTER)
-            unsettled = session.scalars(quiet).all()
-            clock = time_now(session)
-
+            clock, any_lease_over, any_call_quiet = session.execute(_ALARMS).one()
+            unsettled = session.scalars(_QUIET_CALLS).all() if any_call_quiet else []
+            running = session.execute(_RUNNING).all()
+        if any_lease_over:
+            jobs.reap(self.store)
         for call_id in unsettled:
-            self._spawn(call_id, partial(self._look_for_reply, call_id))
+            self._spawn(call_id, partial(outcomes.settle, self.store, call_id))
+
+        rest = _LONGEST_REST
         queues: dict[tuple[str, Action], list[_Waiting]] = {}
-        for campaign, current in running:
-            for waiting in self._wishes(campaign, current):
-                queues.setdefault((campaign.target.account, waiting.action), []).append(waiting)
-            idle = current is None or current.state in (RoundState.ANSWERED, RoundState.LOST)
-            if self._drives(campaign) and (
-                (idle and not _only_submission_left(campaign)) or (current and current.id in stuck)
-            ):
-                self._guarded(partial(self._advance, campaign.id))
+        for campaign, current, stuck, query_gate, submission_gate in running:
+            target = campaign.target
+            wait = gate.opens_in(query_gate, target.spec.query_every, clock)
+            rest = min(rest, wait)
+            if current is not None and current.state == RoundState.READY:
+                begin = partial(departures.begin_query, self.store, current.id)
+                waiting = _Waiting(current.ready_at or 0, wait, campaign, begin)
+                queues.setdefault((target.account, Action.QUERY), []).append(waiting)
+            if departures.has_news(campaign):
+                begin = partial(departures.begin_submission, self.store, campaign.id)
+                wait = gate.opens_in(submission_gate, target.spec.submit_every, clock)
+                waiting = _Waiting(campaign.submitted_at, wait, campaign, begin)
+                queues.setdefault((target.account, Action.SUBMIT), []).append(waiting)
+            if self._drives(campaign) and (stuck or progression.is_due(campaign, current)):
+                self._guarded(partial(progression.advance, self.store, campaign.id))
         for place, queue in queues.items():
-            self._serve(place, gates.get(place), sorted(queue, key=lambda waiting: waiting.since), clock)
+            self._serve(place, sorted(queue, key=lambda waiting: waiting.since))
         self._last_tick = time.monotonic()
+        self._rest_until = self._last_tick + (0 if self._busy else rest)
+
+    def _tick_when_due(self) -> None:
+        """Most of a campaign is waiting, which should not cost a laptop its battery."""
+        self._busy = {name: thread for name, thread in self._busy.items() if thread.is_alive()}
+        if time.monotonic() >= self._rest_until:
+            self.tick()
 
     def _drives(self, campaign: Campaign) -> bool:
         return not campaign.target.transient if self.only_campaign is None else campaign.id == self.only_campaign
 
-    def _wishes(self, campaign: Campaign, current: Round | None) -> Iterator[_Waiting]:
-        if current is not None and current.state == RoundState.READY:
-            begin = partial(departures.begin_query, self.store, current.id)
-            yield _Waiting(current.ready_at or 0, campaign, Action.QUERY, begin)
-        if departures.has_news(campaign):
-            begin = partial(departures.begin_submission, self.store, campaign.id)
-            yield _Waiting(campaign.submitted_at, campaign, Action.SUBMIT, begin)
-
-    def _serve(self, place: tuple[str, Action], row: Gate | None, queue: list[_Waiting], clock: float) -> None:
+    def _serve(self, place: tuple[str, Action], queue: list[_Waiting]) -> None:
         """Campaigns that share a gate take turns. One whose process has gone loses its turn after a moment."""
         grace = 0.0
         for waiting in queue:
-            if gate.opens_in(row, calls.cooldown_of(waiting.campaign.target, waiting.action), clock) + grace > 0:
+            if waiting.opens_in + grace > 0:
                 return
             if self._drives(waiting.campaign):
                 self._spawn(place, partial(self._call, waiting))
@@ -145,33 +156,9 @@ class Scheduler:
             calls.deliver(self.store, outgoing)
             calls.patiently(outcomes.settle)(self.store, outgoing.call.id)
 
-    def _look_for_reply(self, call_id: int) -> None:
-        outcomes.settle(self.store, call_id)
-        time.sleep(TICK_SECONDS)
-
-    def _advance(self, campaign_id: int) -> None:
-        with self.store.write() as session:
-            campaign = departures.lock_running(session, campaign_id)
-            if campaign is None:
-                return
-            current = rounds.newest(session, campaign)
-            if current is None or current.state in (RoundState.ANSWERED, RoundState.LOST):
-                if _has_queries_left(campaign):
-                    rounds.open_next(session, campaign)
-                elif not departures.has_news(campaign):
-                    campaign.state = CampaignState.FINISHED
-                    if campaign.score is not None:
-                        campaign.problem = None
-            elif job := session.scalar(select(Job).where(Job.round_id == current.id, _ENDED_BADLY).limit(1)):
-                reason = job.error if job.state == JobState.FAILED else "it was cancelled"
-                campaign.state = CampaignState.PAUSED
-                campaign.problem = f"Round {current.number} could not be crafted (job {job.id}): {reason}"
-                rounds.discard_unsent(session, campaign)
-
     def _spawn(self, name: Hashable, work: Callable[[], None]) -> None:
         """In a thread of its own, so that a slow target holds up no other."""
-        self._busy = {key: thread for key, thread in self._busy.items() if thread.is_alive()}
-        if name not in self._busy:
+        if name not in self._busy or not self._busy[name].is_alive():
             thread = threading.Thread(target=self._guarded, args=[work], daemon=True)
             thread.start()
             self._busy[name] = thread
@@ -184,14 +171,3 @@ class Scheduler:
             if time.monotonic() > self._complained.get(kind, 0):  # an outage would log ten times a second
                 self._complained[kind] = time.monotonic() + 30
                 log.exception("A step of the loop failed, and will be tried again")
-
-
-_ENDED_BADLY = Job.state.in_([JobState.FAILED, JobState.CANCELLED])
-
-
-def _has_queries_left(campaign: Campaign) -> bool:
-    return campaign.queries < campaign.rounds and not campaign.exhausted
-
-
-def _only_submission_left(campaign: Campaign) -> bool:
-    return not _has_queries_left(campaign) and departures.has_news(campaign)
