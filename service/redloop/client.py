@@ -23,12 +23,23 @@ from redloop.schemas.campaigns import (
     Override,
     RoundView,
 )
+from redloop.schemas.forensics import AttributionTraining, FileView, NewJob, Scoring, VerdictView, WatermarkTraining
 from redloop.schemas.inputs import DatasetView, SurrogateView
 from redloop.schemas.service import ErrorBody, IssuedToken, JobDetail, JobView, Page, TokenView, WorkerView
 from redloop.schemas.states import CampaignState, Role
 from redloop.schemas.targets import NewTarget, TargetChange, TargetView
 
-__all__ = ["Client", "NewCampaign", "NewTarget", "Override", "ServerError", "TargetChange"]
+__all__ = [
+    "AttributionTraining",
+    "Client",
+    "NewCampaign",
+    "NewTarget",
+    "Override",
+    "Scoring",
+    "ServerError",
+    "TargetChange",
+    "WatermarkTraining",
+]
 
 View = TypeVar("View", bound=BaseModel)
 Input = TypeVar("Input", DatasetView, SurrogateView)
@@ -60,14 +71,8 @@ class Client:
         self, path: Path | str, *, resize: str | None = None, channels: int | None = None
     ) -> DatasetView:
         """A .pt, .npz, .zip or folder. Waits until a worker has read it."""
-        path = Path(path)
-        if path.is_dir():
-            with tempfile.TemporaryDirectory() as scratch:
-                archive = shutil.make_archive(str(Path(scratch, path.resolve().name)), "zip", path)
-                return self.upload_dataset(archive, resize=resize, channels=channels)
-        with path.open("rb") as file:
-            query = _given({"name": path.name, "resize": resize, "channels": channels})
-            return self._read(self._one(DatasetView, "POST", "datasets", params=query, content=file), self.dataset)
+        uploaded = self._upload(DatasetView, "datasets", Path(path), resize=resize, channels=channels)
+        return self._read(uploaded, self.dataset)
 
     def dataset(self, dataset_id: int) -> DatasetView:
         return self._one(DatasetView, "GET", f"datasets/{dataset_id}")
@@ -83,8 +88,7 @@ class Client:
         if not (path := Path(name_or_file)).is_file():
             added = self._one(SurrogateView, "POST", "surrogates", json={"name": str(name_or_file)})
         else:
-            with path.open("rb") as file:
-                added = self._one(SurrogateView, "POST", "surrogate-files", params={"name": path.name}, content=file)
+            added = self._upload(SurrogateView, "surrogate-files", path)
         return self._read(added, self.surrogate)
 
     def surrogate(self, surrogate_id: int) -> SurrogateView:
@@ -172,6 +176,36 @@ class Client:
         path = f"campaigns/{campaign_id}/images/{position}/override"
         return self._one(ImageView, "PUT", path, json=wanted.model_dump(mode="json"))
 
+    def upload_file(self, path: Path | str) -> FileView:
+        """For an attribution or watermark job. A folder is zipped first."""
+        return self._upload(FileView, "files", Path(path))
+
+    def files(self, **filters: Filter) -> Iterator[FileView]:
+        return self._all(FileView, "files", filters)
+
+    def download(self, file_id: int) -> bytes:
+        return self._send("GET", f"files/{file_id}/content").content
+
+    def submit_file(self, file_id: int, target_id: int) -> CallView:
+        return self._one(CallView, "POST", f"files/{file_id}/submit", json={"target_id": target_id})
+
+    def delete_file(self, file_id: int) -> None:
+        self._send("DELETE", f"files/{file_id}")
+
+    def start_job(self, request: NewJob) -> JobDetail:
+        return self._one(JobDetail, "POST", "jobs", json=request.model_dump(mode="json"))
+
+    def wait_for_job(self, job_id: int) -> JobDetail:
+        while (job := self.job(job_id)).finished_at is None:
+            time.sleep(0.5)
+        return job
+
+    def verdicts(self, job_id: int, **filters: Filter) -> Iterator[VerdictView]:
+        return self._all(VerdictView, f"jobs/{job_id}/verdicts", filters)
+
+    def delete_job(self, job_id: int) -> None:
+        self._send("DELETE", f"jobs/{job_id}")
+
     def jobs(self, **filters: Filter) -> Iterator[JobView]:
         return self._all(JobView, "jobs", filters)
 
@@ -198,6 +232,13 @@ class Client:
 
     def revoke_token(self, token_id: int) -> None:
         self._send("DELETE", f"tokens/{token_id}")
+
+    def _upload(self, view: type[View], route: str, path: Path, **query: Filter) -> View:
+        with tempfile.TemporaryDirectory() as scratch:
+            if path.is_dir():
+                path = Path(shutil.make_archive(str(Path(scratch, path.resolve().name)), "zip", path))
+            with path.open("rb") as file:
+                return self._one(view, "POST", route, params=_given(query | {"name": path.name}), content=file)
 
     def _read(self, given: Input, fetch: Callable[[int], Input]) -> Input:
         while given.state == "reading":

@@ -47,7 +47,7 @@ class MockTarget:
     """Append to `script` or `submit_script` to spoil the next replies: each entry maps a good body to a reply."""
 
     def __init__(self):
-        self.queries, self.submissions, self.strangers = [], [], []
+        self.queries, self.submissions, self.tables, self.strangers = [], [], [], []
         self.script, self.submit_script = deque(), deque()
         self.key = KEY
         self.row = lambda logits: logits.tolist()
@@ -96,6 +96,10 @@ class MockTarget:
             return 401 if known else 404, {"detail": f"turned away {request.headers['X-API-Key']}"}
         form = email.message_from_bytes(f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + body)
         (part,) = form.get_payload()
+        if part.get_filename().endswith(".csv"):
+            self.tables.append(part.get_payload(decode=True).decode())
+            self.submissions.append(Seen(arrived, request.client_address[1], headers, None, []))
+            return {"score": 0.25}
         arrays = np.load(io.BytesIO(part.get_payload(decode=True)))
         images = arrays["images"]
         if images.dtype != np.float32 or not (images.min() >= 0 and images.max() <= 1):

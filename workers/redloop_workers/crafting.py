@@ -16,6 +16,7 @@ from redloop.schemas import states
 from redloop.store import Store, find
 from redloop.store.tables import Campaign, Job, Round, Worker
 from redloop_models.strategies import History, Phase, Plan, State, Strategy, craft_query, plan_query
+from redloop_models.strategies.interface import STATE_VERSION
 from redloop_models.strategies.label_search import LabelSearch
 from redloop_models.strategies.learned import Learned
 from redloop_models.strategies.lock_and_ram import LockAndRam
@@ -141,7 +142,7 @@ def _plan_folder(campaign: Campaign, number: int) -> str:
 def _plan_bytes(planned: Plan, history: History) -> bytes:
     tensors = {f"state.{name}": value for name, value in planned.state.items()}
     tensors |= {name: getattr(planned, name) for name in _PLAN_FIELDS}
-    tensors["classes"] = torch.tensor(history.logits.shape[1])
+    tensors["fits"] = _fit(history)
     return save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()})
 
 
@@ -160,5 +161,9 @@ def _previous_state(store: Store, campaign: Campaign, number: int, history: Hist
     if blob is None:
         return {}
     tensors = load(store.blobs.get(blob))
-    # When a new class turns up, the strategy starts again from the replies, which are all still there.
-    return _state(tensors) if tensors["classes"] == history.logits.shape[1] else {}
+    return _state(tensors) if tensors["fits"].equal(_fit(history)) else {}
+
+
+def _fit(history: History) -> Tensor:
+    """After an upgrade, or when a new class turns up, a strategy starts again from the replies."""
+    return torch.tensor([STATE_VERSION, history.logits.shape[1]])

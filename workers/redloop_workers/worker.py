@@ -16,8 +16,8 @@ from sqlalchemy import ColumnElement
 from redloop import jobs
 from redloop.errors import RedloopError
 from redloop.store import Store
-from redloop.store.tables import Campaign, Job
-from redloop_workers import crafting, inputs
+from redloop.store.tables import Campaign, Dataset, Job
+from redloop_workers import crafting, forensic_jobs, inputs
 from redloop_workers.attempt import Attempt
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,11 @@ HANDLERS: dict[str, Callable[[Attempt], None]] = {
     "assemble": crafting.assemble,
     "read-images": inputs.read_upload,
     "load-surrogate": inputs.check_surrogate,
+    **{
+        f"{task}-{verb}": forensic_jobs.run
+        for task in ("attribution", "watermark")
+        for verb in ("train", "predict", "evaluate")
+    },
 }
 
 
@@ -59,26 +64,25 @@ class Worker:
             return False
         attempt = Attempt(self.store, job)
         attempt.log(f"attempt {job.attempts} on {self.name}")
-        folder = self._campaign_folder(job)
+        folder = self._owners_folder(job)
         try:
             with attempt.kept_alive():
                 _run(attempt)
         except jobs.LeaseLost:
-            if folder and not self._campaign_folder(job):  # deleted under us, perhaps before our last write
+            if folder and not self._owners_folder(job):  # deleted under us, perhaps before our last write
                 self.store.blobs.delete(folder)
         finally:
             self._job = None
         return True
 
-    def _campaign_folder(self, job: Job) -> str | None:
+    def _owners_folder(self, job: Job) -> str | None:
         with self.store.read() as session:
-            campaign = session.get(Campaign, job.campaign_id) if job.campaign_id else None
-            return campaign.folder if campaign else None
+            owners = [(Campaign, job.campaign_id), (Dataset, job.dataset_id), (Job, job.id)]
+            table, key = next((table, key) for table, key in owners if key is not None)
+            return getattr(session.get(table, key), "folder", None)
 
     def _announce(self) -> None:
-        device = (
-            torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU, {torch.get_num_threads()} threads"
-        )
+        device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU x{torch.get_num_threads()}"
         while not self._stopped.is_set():
             try:
                 jobs.announce(self.store, self.name, device, self.only_campaign)

@@ -1,6 +1,6 @@
 """The pictures of a folder or zip, listed without being decoded, so that any number can stream through."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -27,11 +27,11 @@ class Example:
 
 
 @contextmanager
-def open_examples(path: Path) -> Iterator[list[Example]]:
+def open_examples(path: Path, *, classes: Collection[str] = ()) -> Iterator[list[Example]]:
     """Every picture. The layout is [SPLIT/][CLASS/]picture, with any further folders inside a class."""
     if not path.exists():
         raise BadImages(f"{path}: no such folder or file")
-    with open_collection(path) as files:
+    with open_collection(path, keep=classes) as files:
         examples = []
         for name, opener in files.items():
             if name.lower().endswith(SUFFIXES):

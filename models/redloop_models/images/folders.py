@@ -7,7 +7,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -27,14 +27,17 @@ Files = dict[str, Opener]
 
 
 @contextmanager
-def open_collection(path: Path) -> Iterator[Files]:
-    """The files by their paths, in the natural order of their names, less hidden ones and wrapping folders."""
+def open_collection(path: Path, *, keep: Collection[str] = ()) -> Iterator[Files]:
+    """The files by their paths, in the natural order of their names, less hidden ones and wrapping folders.
+
+    A folder named in `keep` is no wrapper, even if it holds everything.
+    """
     if path.is_dir():
-        yield _tidy(_walk(path))
+        yield _tidy(_walk(path), keep)
     else:
         with open_archive(path) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
-            yield _tidy((_member_name(member), partial(archive.open, member)) for member in members)
+            yield _tidy([(_member_name(member), partial(archive.open, member)) for member in members], keep)
 
 
 def read_collection(files: Files, size: tuple[int, int] | None, channels: int | None) -> ImageSet:
@@ -125,10 +128,10 @@ def _member_name(member: zipfile.ZipInfo) -> str:
     return name.replace("\\", "/")
 
 
-def _tidy(found: Iterable[tuple[str, Opener]]) -> Files:
+def _tidy(found: Iterable[tuple[str, Opener]], keep: Collection[str]) -> Files:
     paths = [(PurePosixPath(unicodedata.normalize("NFC", name)).parts, opener) for name, opener in found]
     paths = [(parts, opener) for parts, opener in paths if parts and not any(map(_is_litter, parts))]
-    while wrapper := _wrapper([parts for parts, _ in paths if _is_picture(parts[-1])]):
+    while (wrapper := _wrapper([parts for parts, _ in paths if _is_picture(parts[-1])])) and wrapper not in keep:
         paths = [(parts[1:] if parts[:-1][:1] == (wrapper,) else parts, opener) for parts, opener in paths]
     ordered = natsorted(paths, key=lambda path: (path[0][-1], path[0]), alg=ns.IGNORECASE | ns.PATH)
     names = ["/".join(parts) for parts, _ in ordered]

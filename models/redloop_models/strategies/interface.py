@@ -11,6 +11,9 @@ from redloop_models.strategies.history import History
 State = dict[str, Tensor]
 """All that a strategy carries from one round to the next. It is stored as safetensors, and starts empty."""
 
+STATE_VERSION = 1
+"""Raise it when any strategy's state changes meaning. A stored campaign then starts again from its replies."""
+
 Progress = Callable[[float], None]
 """Told the share of the work that is done. It raises to cancel, so call it every second or so."""
 

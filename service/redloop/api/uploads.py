@@ -12,7 +12,7 @@ MAX_JSON_BYTES = 2 * 2**20
 MAX_DATASET_BYTES = 2 * 2**30
 MAX_SURROGATE_BYTES = 512 * 2**20
 LIMITS = (
-    f"a data set may have {MAX_DATASET_BYTES // 2**30} GB, a surrogate {MAX_SURROGATE_BYTES // 2**20} MB "
+    f"a data set or file may have {MAX_DATASET_BYTES // 2**30} GB, a surrogate {MAX_SURROGATE_BYTES // 2**20} MB "
     f"and JSON {MAX_JSON_BYTES // 2**20} MB"
 )
 

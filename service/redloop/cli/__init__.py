@@ -10,19 +10,22 @@ import typer
 from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
-from redloop.cli import campaigns, practice, run, serve, service, surrogates, targets
+from redloop.cli import campaigns, forensics, practice, run, serve, service, submit, surrogates, targets
 from redloop.errors import RedloopError, one_line
 from redloop.schemas.fields import explain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, practice.demo, practice.practice, serve.serve, serve.worker, serve.migrate):
+for command in (run.run, practice.demo, practice.practice, submit.submit, serve.serve, serve.worker, serve.migrate):
     app.command()(command)
 for listing in (service.workers, service.audit):
     app.command()(listing)
 app.add_typer(targets.app, name="target")
 app.add_typer(surrogates.app, name="surrogate")
+app.add_typer(forensics.attribution, name="attribution")
+app.add_typer(forensics.watermark, name="watermark")
 app.add_typer(campaigns.app, name="campaign")
 app.add_typer(service.dataset, name="dataset")
+app.add_typer(service.file, name="file")
 app.add_typer(service.job, name="job")
 app.add_typer(service.token, name="token")
 

@@ -34,16 +34,19 @@ def is_local_model(url: object) -> bool:
 
 @contextmanager
 def connect(settings: Settings, given: Flags) -> Iterator[Connection]:
-    source = given["url"]
-    if not is_local_model(source):
-        spec = TargetSpec.model_validate(given)
-        name = f"{spec.url.partition('://')[2].rstrip('/')} {spec.task or spec.model or ''}".strip()[:200]
-        target = NewTarget(**dict(spec), name=name, key=settings.target_key)
-        yield Connection(target, spec.model_dump_json(exclude=_LIMITS, exclude_defaults=True).replace('/",', '",'))
-        return
+    if is_local_model(given["url"]):
+        with local_target(given, key=secrets.token_urlsafe()) as connection:
+            yield connection
+    else:
+        yield remote_target(settings, given)
 
-    with local_target(given, key=secrets.token_urlsafe()) as connection:
-        yield connection
+
+def remote_target(settings: Settings, given: Flags) -> Connection:
+    spec = TargetSpec.model_validate(given)
+    address = spec.url.rstrip("/")
+    name = f"{address.partition('://')[2]} {spec.task or spec.model or ''}".strip()[:200]
+    identity = f"{address} {spec.model_dump_json(exclude=_LIMITS | {'url'}, exclude_defaults=True)}"
+    return Connection(NewTarget(**dict(spec), name=name, key=settings.target_key), identity)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import multiprocessing
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
@@ -29,6 +30,15 @@ def check_surrogates(given: list[str]) -> list[tuple[str, Path | None]]:
         return _apart(partial(_load_all, given)) if given else []
     except ValueError as error:
         raise BadInput(str(error)) from error
+
+
+def require_writable(folder: Path) -> None:
+    """Before the work, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
 
 
 def file_digest(path: Path) -> str:

@@ -1,7 +1,6 @@
 """`redloop run`: a whole campaign, with no servers."""
 
 import hashlib
-import tempfile
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from redloop.cli.campaign_file import run_spec
 from redloop.cli.connecting import Connection, connect
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.progress import Progress
-from redloop.errors import BadInput, Conflict
+from redloop.errors import Conflict
 from redloop.exports.files import write_all
 from redloop.exports.results import Results
 from redloop.loop.scheduler import Scheduler
@@ -51,11 +50,7 @@ def run(source: Source, options: Flags, target: Flags) -> None:
 
 def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection: Connection) -> None:
     members = reading.check_surrogates(spec.surrogates)
-    try:
-        spec.out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=spec.out).close()
-    except OSError as error:
-        raise BadInput(f"cannot write to {spec.out}: {error.strerror}") from error
+    reading.require_writable(spec.out)
     store = Store(settings)
     with FileLock(settings.home / "run.lock"):
         campaign_id = _find_or_create(store, spec, images, members, connection)

@@ -1,13 +1,16 @@
-"""`redloop dataset`, `job`, `token`, `workers` and `audit`: the rest of a server."""
+"""`redloop dataset`, `file`, `job`, `token`, `workers` and `audit`: the rest of a server."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter
 
 from redloop import tokens
 from redloop.cli.flags import Flags, flags_from
+from redloop.cli.reading import require_writable
 from redloop.cli.remote import AsJson, Limit, group, print_rows, server
+from redloop.files import REQUEST
 from redloop.schemas.inputs import Reading
 from redloop.schemas.service import NewToken
 from redloop.schemas.states import JobState, Role
@@ -15,6 +18,7 @@ from redloop.settings import Settings
 from redloop.store import Store
 
 dataset = group("A server's data sets.")
+file = group("What a server's attribution and watermark jobs take and make.")
 job = group("A server's jobs.")
 token = group("Who may use a server.")
 
@@ -41,6 +45,43 @@ def list_datasets(as_json: AsJson = False) -> None:
 def delete(dataset: int) -> None:
     """Delete one that no campaign uses."""
     server().delete_dataset(dataset)
+
+
+@file.command("upload")
+def upload_file(path: Annotated[Path, typer.Argument(exists=True, help="A folder is zipped first")]) -> None:
+    """Prints the file's id."""
+    print(server().upload_file(path).id)
+
+
+@file.command("list")
+def list_files(job: int | None = None, as_json: AsJson = False) -> None:
+    """Newest first."""
+    print_rows(server().files(job_id=job), "id name bytes job_id created_at", as_json=as_json)
+
+
+@file.command()
+def download(file: int, out: Annotated[Path, typer.Option(dir_okay=False)]) -> None:
+    """Fetch a model or a CSV."""
+    require_writable(out.parent)
+    out.write_bytes(server().download(file))
+
+
+@file.command("delete")
+def delete_file(file: int) -> None:
+    """Delete one that no unfinished job needs."""
+    server().delete_file(file)
+
+
+@job.command()
+def start(
+    kind: Annotated[str, typer.Argument(help="attribution or watermark, then -train, -predict or -evaluate")],
+    images: Annotated[int, typer.Option(help="A file's id")],
+    model: Annotated[int | None, typer.Option(help="A file's id")] = None,
+    options: Annotated[str, typer.Option(help='Further fields of the request, such as {"epochs": 3}')] = "{}",
+) -> None:
+    """Prints the job's id."""
+    request = TypeAdapter(Flags).validate_json(options) | {"kind": kind, "images": images}
+    print(server().start_job(REQUEST.validate_python(request | ({"model": model} if model else {}))).id)
 
 
 @job.command("list")

@@ -1,7 +1,6 @@
 """`redloop target`."""
 
 import threading
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -14,15 +13,14 @@ from redloop.cli.flags import Flags, flags_from
 from redloop.cli.reading import images_at
 from redloop.cli.remote import AsJson, group, print_rows, server
 from redloop.cli.run import Source, target_flags
-from redloop.durations import format_duration
+from redloop.cli.waiting import when_the_gate_opens
 from redloop.errors import BadInput
-from redloop.loop import outcomes
 from redloop.schemas.inputs import Reading
 from redloop.schemas.targets import NewTarget, TargetChange
 from redloop.settings import Settings
 from redloop.store import Store
 from redloop.targets import registry
-from redloop.targets.check import GateShut, check_target
+from redloop.targets.check import check_target
 
 app = group("Check a target, or manage those of a server.")
 
@@ -37,14 +35,7 @@ def check(source: Source, reading: Flags, target: Flags) -> None:
         images, store = images_at(spec.images, spec), Store(settings)
         dataset = datasets.find_or_add(store, spec.images.absolute().name, images)
         registered = registry.find_or_register(store, connection.target, transient=connection.transient)
-        while True:
-            try:
-                result = check_target(store, registered.id, dataset.id)
-                break
-            except GateShut as shut:
-                print(f"Waiting {format_duration(shut.seconds)} for the cooldown...", flush=True)
-                time.sleep(max(shut.seconds, 1))
-                outcomes.settle_abandoned(store)
+        result = when_the_gate_opens(lambda: check_target(store, registered.id, dataset.id))
     print("\n".join(result.findings))
     raise typer.Exit(not result.usable)
 

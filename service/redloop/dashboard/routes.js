@@ -5,6 +5,7 @@ import { campaignPage } from "./pages/campaign.js";
 import { campaignsPage } from "./pages/campaigns.js";
 import { comparePage } from "./pages/compare.js";
 import { datasetsPage } from "./pages/datasets.js";
+import { filesPage } from "./pages/files.js";
 import { imagePage } from "./pages/image.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
@@ -19,6 +20,7 @@ export const ROUTES = [
   [/^\/campaigns\/(?<id>\d+)$/, campaignPage],
   [/^\/campaigns\/(?<id>\d+)\/images\/(?<position>\d+)$/, imagePage],
   [/^\/compare$/, comparePage],
+  [/^\/forensics$/, filesPage],
   [/^\/datasets$/, datasetsPage],
   [/^\/targets$/, targetsPage],
   [/^\/surrogates$/, surrogatesPage],

@@ -40,6 +40,10 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else cell
 
 
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+
+
 def _submission(results: Results) -> bytes:
     return npz_bytes(images=results.examples, image_ids=[image.image_id for image in results.images])
 

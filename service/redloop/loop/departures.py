@@ -9,7 +9,7 @@ from redloop.schemas.states import Action, CampaignState, RoundState
 from redloop.store import Store, find
 from redloop.store.tables import Campaign, Round
 from redloop.targets.registry import key_of
-from redloop.targets.requests import query_request, submission_request
+from redloop.targets.requests import npz_bytes, query_request, submission_request
 
 
 def begin_query(store: Store, round_id: int) -> Outgoing | None:
@@ -42,7 +42,9 @@ def begin_submission(store: Store, campaign_id: int) -> Outgoing | None:
         seen = find(session, Campaign, campaign_id)
         target, images = seen.target, rounds.images_of(session, campaign_id)
     key = key_of(store, target)
-    request = submission_request(target.spec, key, best_examples(store, seen, images))
+    request = submission_request(
+        target.spec, key, "submission.npz", npz_bytes(images=best_examples(store, seen, images))
+    )
 
     with store.write() as session:
         campaign = lock_running(session, campaign_id)

@@ -53,11 +53,12 @@ def settle(store: Store, call_id: int) -> None:
         call.status, call.finished_at = reply.status, time_now(session)
         if campaign is not None and call.action == Action.QUERY:
             _settle_query(session, campaign, call, reply)
-        elif campaign is not None and call.outcome == Outcome.ANSWERED:
+        elif call.action == Action.SUBMIT and call.outcome == Outcome.ANSWERED:
             call.remote_score = submission_score(reply.body)
-            campaign.submitted_score = min(
-                score for score in (call.score, campaign.submitted_score) if score is not None
-            )
+            if campaign is not None:
+                campaign.submitted_score = min(
+                    each for each in (call.score, campaign.submitted_score) if each is not None
+                )
         if not late:
             shut = gate.lock(session, call.account, call.action)
             _reopen(shut, call, reply, call.finished_at)
@@ -65,14 +66,6 @@ def settle(store: Store, call_id: int) -> None:
                 _report(session, campaign, call, shut)
     if campaign is None and call.reply_blob.startswith("campaigns/"):  # deleted while the call was out
         store.blobs.delete(call.reply_blob)
-
-
-def settle_abandoned(store: Store) -> None:
-    """For a command that waits at a gate with no scheduler running."""
-    with store.read() as session:
-        out = session.scalars(select(Call.id).filter_by(outcome=Outcome.SENDING)).all()
-    for call_id in out:
-        settle(store, call_id)
 
 
 def advice(call: Call) -> str:

@@ -9,7 +9,7 @@ import io
 import os
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -61,6 +61,10 @@ class Blobs:
 
     def get(self, key: str) -> bytes:
         return self._files.cat_file(self._path(key))
+
+    def chunks(self, key: str) -> Iterator[bytes]:
+        with self._files.open(self._path(key), "rb", block_size=8 * 2**20) as file:
+            yield from iter(lambda: file.read(2**20), b"")
 
     def download(self, key: str, path: Path) -> None:
         self._files.get_file(self._path(key), str(path))

@@ -273,6 +273,7 @@ class Job(Base):
     round_id: Mapped[int | None] = mapped_column(ForeignKey("rounds.id", ondelete="SET NULL"), index=True)
     dataset_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id", ondelete="CASCADE"), index=True)
     surrogate_id: Mapped[int | None] = mapped_column(ForeignKey("surrogates.id", ondelete="CASCADE"), index=True)
+    folder: Mapped[str | None] = mapped_column(doc="For the blobs of a job that belongs to nothing else")
     created_at: Mapped[Created]
 
     state: Mapped[JobState] = mapped_column(default=JobState.QUEUED, index=True)
@@ -291,6 +292,35 @@ class Job(Base):
     @property
     def round(self) -> int | None:
         return self.payload.get("round")
+
+    @property
+    def thumbnails_blob(self) -> str:
+        return f"{self.folder}/thumbnails"
+
+
+class File(Base):
+    __tablename__ = "files"
+    __table_args__ = _NEVER_REUSE_IDS
+
+    id: Mapped[Serial]
+    name: Mapped[str]
+    blob: Mapped[str]
+    bytes: Mapped[int] = mapped_column(BigInteger)
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    created_at: Mapped[Created]
+
+
+class Verdict(Base):
+    __tablename__ = "verdicts"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    score: Mapped[float | None]
+    label: Mapped[str | None]
+    truth: Mapped[str | None]
+    stage: Mapped[str | None]
+    problem: Mapped[str | None]
 
 
 class Worker(Base):

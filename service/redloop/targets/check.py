@@ -1,21 +1,16 @@
 """Spends one query on clean images, and explains what came back."""
 
-import time
-
 import numpy as np
 
 from redloop import fit
 from redloop.datasets import Catalogue
-from redloop.durations import format_duration
-from redloop.errors import Conflict
-from redloop.loop import calls, gate, outcomes
+from redloop.loop import calls, outcomes, single
 from redloop.loop.labels import misfit
 from redloop.schemas.campaigns import CallView, CheckView
 from redloop.schemas.states import Action, Outcome
 from redloop.schemas.targets import TargetSpec
 from redloop.store import Store, find
-from redloop.store.clock import time_now
-from redloop.store.tables import Call, Dataset, Gate, Target
+from redloop.store.tables import Dataset, Target
 from redloop.targets.registry import key_of
 from redloop.targets.replies import BadReply, excerpt, reply_rows
 from redloop.targets.requests import query_request
@@ -29,12 +24,6 @@ _MEANING = {
 }
 
 
-class GateShut(Conflict):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"the target's cooldown has {format_duration(seconds)} to run; check again then")
-        self.seconds = seconds
-
-
 def check_target(store: Store, target_id: int, dataset_id: int) -> CheckView:
     with store.read() as session:
         target, dataset = find(session, Target, target_id), find(session, Dataset, dataset_id)
@@ -45,24 +34,14 @@ def check_target(store: Store, target_id: int, dataset_id: int) -> CheckView:
     fit.check_query_fit(dataset, spec)
     labels, ids = fit.labels_for(catalogue, spec)[0][:count], catalogue.ids[:count]
     request = query_request(spec, key, store.blobs.rows(str(dataset.pixels_blob), range(count)), ids)
-    with store.write() as session:
-        outgoing = calls.begin(session, target, Action.QUERY, request, key, "checks")
-        if outgoing is None:
-            shut = session.get(Gate, (target.account, Action.QUERY))
-            raise GateShut(max(gate.opens_in(shut, spec.query_every, time_now(session)), 0.1))
-    started = time.monotonic()
-    calls.deliver(store, outgoing)
-    findings = [f"Sent {count} images of shape {tuple(dataset.shape)} to {request.url}."]
-    seconds = time.monotonic() - started
-    outcomes.settle(store, outgoing.call.id)
+    call = single.call_once(store, target, Action.QUERY, request, key)
 
-    with store.read() as session:
-        call = find(session, Call, outgoing.call.id)
+    findings = [f"Sent {count} images of shape {tuple(dataset.shape)} to {request.url}."]
     reply, usable = calls.stored_reply(store, call), False
     if reply is None or call.outcome != Outcome.ANSWERED:
         findings.append(f"It failed: {call.detail}. {outcomes.advice(call)}".strip())
     else:
-        findings.append(f"It answered in {seconds:.2f} s: {excerpt(reply.body)}")
+        findings.append(f"It answered in {(call.finished_at or 0) - call.sent_at:.2f} s: {excerpt(reply.body)}")
         try:
             answers = read_answers(spec, reply_rows(spec, reply.body, ids), None, None)
         except BadReply as error:

@@ -19,7 +19,7 @@ def query_request(spec: TargetSpec, key: str | None, images: np.ndarray, ids: Se
     base, headers = spec.url.rstrip("/"), _authorisation(spec, key)
     if spec.protocol == "competition":
         npz = npz_bytes(images=images, image_ids=np.array(ids, np.int64))
-        return _upload(f"{base}/{spec.task}/logits", headers, "npz", npz)
+        return _upload(f"{base}/{spec.task}/logits", headers, "npz", "images.npz", npz)
 
     batch = as_served(spec, images)
     body: Any
@@ -43,9 +43,9 @@ def query_request(spec: TargetSpec, key: str | None, images: np.ndarray, ids: Se
     return httpx.Request("POST", url, headers=headers | {"Content-Type": "application/json"}, content=content)
 
 
-def submission_request(spec: TargetSpec, key: str | None, images: np.ndarray) -> httpx.Request:
+def submission_request(spec: TargetSpec, key: str | None, name: str, content: bytes) -> httpx.Request:
     url = f"{spec.url.rstrip('/')}/submit/{spec.task}"
-    return _upload(url, _authorisation(spec, key), "file", npz_bytes(images=images))
+    return _upload(url, _authorisation(spec, key), "file", name, content)
 
 
 def npz_bytes(**arrays: Any) -> bytes:
@@ -54,8 +54,8 @@ def npz_bytes(**arrays: Any) -> bytes:
     return buffer.getvalue()
 
 
-def _upload(url: str, headers: dict[str, str], field: str, npz: bytes) -> httpx.Request:
-    request = httpx.Request("POST", url, headers=headers, files={field: ("images.npz", npz)})
+def _upload(url: str, headers: dict[str, str], field: str, name: str, content: bytes) -> httpx.Request:
+    request = httpx.Request("POST", url, headers=headers, files={field: (name, content)})
     request.read()
     return request
 

@@ -1,4 +1,4 @@
-// Adding data sets and surrogates.
+// Adding data sets, surrogates and files.
 
 import { getAll, post, upload } from "../core/api.js";
 import { plural } from "../core/format.js";
@@ -54,4 +54,13 @@ export const uploadSurrogate = () =>
     verb: "Upload",
     fields: () => fileField(),
     submit: ({ file }, transfer) => upload("/surrogate-files", { name: file.name }, file, transfer),
+  });
+
+export const uploadFile = () =>
+  showForm({
+    title: "Upload a file",
+    intro: "A zip of pictures, a zipped model, or a CSV of predictions, of up to 2 GB.",
+    verb: "Upload",
+    fields: () => fileField(),
+    submit: ({ file }, transfer) => upload("/files", { name: file.name }, file, transfer),
   });

@@ -6,7 +6,8 @@ import { campaignLink, link } from "./blocks.js";
 export function jobSubject(job) {
   if (job.campaign_id) return [campaignLink(job.campaign_id), job.round && `, round ${job.round}`];
   if (job.dataset_id) return link("/datasets", `Data set ${job.dataset_id}`);
-  return job.surrogate_id ? link("/surrogates", `Surrogate ${job.surrogate_id}`) : NONE;
+  if (job.surrogate_id) return link("/surrogates", `Surrogate ${job.surrogate_id}`);
+  return link("/forensics", "Forensics");
 }
 
 export const timeTaken = ({ started_at, finished_at }) =>

@@ -2,11 +2,18 @@
 //   view(job, extra, route)  describes a finished job's result
 //   load(job, route, extra)  optional; fetches `extra`, and is given the last one so that it can keep it
 
+import { forensicsResult } from "./forensics.js";
 import { plainResult } from "./plain.js";
 import { readImagesResult } from "./read-images.js";
 
 const VIEWS = {
   "read-images": readImagesResult,
+  "attribution-train": forensicsResult,
+  "attribution-evaluate": forensicsResult,
+  "attribution-predict": forensicsResult,
+  "watermark-train": forensicsResult,
+  "watermark-evaluate": forensicsResult,
+  "watermark-predict": forensicsResult,
 };
 
 export const resultView = (kind) => VIEWS[kind] ?? plainResult;

@@ -1,0 +1,115 @@
+"""Attribution and watermark jobs: upload files, start a job on them, and fetch the files that it makes."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+
+from redloop import files
+from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
+from redloop.api.routes.activity import get_job
+from redloop.api.routes.images import Position
+from redloop.api.uploads import BINARY, MAX_DATASET_BYTES, RAW_BODY, Upload
+from redloop.exports.pictures import png
+from redloop.loop import single
+from redloop.schemas.campaigns import CallView
+from redloop.schemas.fields import PLAIN_TEXT, Name
+from redloop.schemas.forensics import FileView, NewJob, SubmissionRequest, VerdictView
+from redloop.schemas.service import JobDetail, Page
+from redloop.store import find
+from redloop.store.tables import File, Job, Verdict
+from redloop.targets import registry
+
+router = APIRouter(tags=["forensics"])
+
+
+@router.get("/files")
+def list_files(pager: Paged, job_id: FilterId = None, search: Search = None) -> Page[FileView]:
+    """Newest first."""
+    query = matching(select(File), job_id=job_id).where(named(File.name, search)).order_by(File.id.desc())
+    return pager.page(query, lambda row: FileView.model_validate(row.File))
+
+
+@router.post("/files", status_code=201, dependencies=OPERATOR, max_body_size=MAX_DATASET_BYTES, openapi_extra=RAW_BODY)
+def upload_file(name: Name, content: Upload, store: TheStore) -> FileView:
+    """The body is a zip of pictures, a zipped model, an autoencoder's checkpoint or a CSV, of up to 2 GB."""
+    return FileView.model_validate(files.upload(store, name, content))
+
+
+@router.get("/files/{file_id}")
+def get_file(file_id: PathId, store: TheStore) -> FileView:
+    with store.read() as session:
+        return FileView.model_validate(find(session, File, file_id))
+
+
+@router.get("/files/{file_id}/content", response_class=Response, responses={200: {"content": BINARY}})
+def download_file(file_id: PathId, store: TheStore) -> Response:
+    with store.read() as session:
+        file = find(session, File, file_id)
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
+        "Content-Length": str(file.bytes),
+    }
+    return StreamingResponse(store.blobs.chunks(file.blob), media_type="application/octet-stream", headers=headers)
+
+
+@router.delete("/files/{file_id}", status_code=204, dependencies=OPERATOR)
+def delete_file(file_id: PathId, store: TheStore) -> None:
+    files.delete(store, file_id)
+
+
+@router.post("/files/{file_id}/submit", dependencies=OPERATOR)
+def submit_file(file_id: PathId, wanted: SubmissionRequest, store: TheStore) -> CallView:
+    """Send a CSV of predictions to a target's submission route. 409 while the cooldown runs."""
+    registry.refuse_transient(store, wanted.target_id)
+    with store.read() as session:
+        file = find(session, File, file_id)
+    single.check_table_size(file.bytes)
+    return CallView.model_validate(single.submit_table(store, wanted.target_id, store.blobs.get(file.blob)))
+
+
+@router.post("/jobs", status_code=201, dependencies=OPERATOR)
+def start_job(request: NewJob, store: TheStore) -> JobDetail:
+    """When it is done, `result` has its figures, and /files?job_id= lists its model or CSV."""
+    return get_job(files.start_job(store, request), store)
+
+
+@router.delete("/jobs/{job_id}", status_code=204, dependencies=OPERATOR)
+def delete_job(job_id: PathId, store: TheStore) -> None:
+    """With its files and verdicts."""
+    files.delete_job(store, job_id)
+
+
+@router.get("/jobs/{job_id}/verdicts")
+def list_verdicts(
+    job_id: PathId,
+    pager: Paged,
+    label: Annotated[str | None, Query(max_length=300, pattern=PLAIN_TEXT)] = None,
+    unreadable: bool | None = None,
+    search: Search = None,
+    ascending: bool = False,
+) -> Page[VerdictView]:
+    """By score, highest first; unreadable pictures come before all."""
+    get_job(job_id, pager.store)
+    query = matching(select(Verdict), job_id=job_id, label=label).where(named(Verdict.name, search))
+    if unreadable is not None:
+        query = query.where(Verdict.problem.is_not(None) if unreadable else Verdict.problem.is_(None))
+    order = Verdict.score.asc() if ascending else Verdict.score.desc()
+    query = query.order_by(order.nulls_first(), Verdict.position)
+    return pager.page(query, lambda row: VerdictView.model_validate(row.Verdict))
+
+
+@router.get(
+    "/jobs/{job_id}/verdicts/{position}/picture",
+    response_class=Response,
+    responses={200: {"content": {"image/png": {}}}},
+)
+def verdict_picture(job_id: PathId, position: Position, store: TheStore) -> Response:
+    """A thumbnail."""
+    with store.read() as session:
+        find(session, Verdict, (job_id, position))
+        job = find(session, Job, job_id)
+    (pixels,) = store.blobs.rows(job.thumbnails_blob, [position])
+    return Response(png(pixels / 255), media_type="image/png", headers={"Cache-Control": "private, max-age=600"})

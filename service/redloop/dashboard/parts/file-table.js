@@ -1,0 +1,28 @@
+// Files, on their own page and under the job that made them.
+
+import { apiUrl } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { bytes, moment } from "../core/format.js";
+import { can } from "../core/session.js";
+import { submitTable } from "../forms/forensics.js";
+import { rowButton } from "./actions.js";
+import { link } from "./blocks.js";
+import { confirmDeletion } from "./dialog.js";
+import { table } from "./lists.js";
+
+const remove = ({ id, name }) => confirmDeletion(name, `/files/${id}`, "It is removed from the server.");
+
+const controls = (file) => [
+  /\.csv$/i.test(file.name) && rowButton("Submit", file.name, () => submitTable(file)),
+  rowButton("Delete", file.name, () => remove(file)),
+];
+
+export const FILE_COLUMNS = [
+  ["File", ({ id, name }) => h("a", { href: apiUrl(`/files/${id}/content`), download: true }, name), "main"],
+  ["Size", (file) => bytes(file.bytes), "number"],
+  ["From", ({ job_id }) => (job_id ? link(`/jobs/${job_id}`, `Job ${job_id}`) : "An upload")],
+  ["Added", (file) => moment(file.created_at)],
+  ["", (file) => can("operator") && controls(file), "controls"],
+];
+
+export const fileTable = (files) => table(FILE_COLUMNS, files);

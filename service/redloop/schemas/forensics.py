@@ -1,0 +1,95 @@
+"""Attribution and watermark jobs, the files that they take and make, and their verdicts."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from redloop.schemas.fields import Id, Name, Shown, Written
+
+Task = Literal["attribution", "watermark"]
+AutoencoderKind = Literal["var", "rar", "taming", "sd"]
+FileId = Annotated[Id, Field(description="A file's id")]
+
+
+class _TrainingOptions(Written):
+    epochs: int | None = Field(None, ge=1, le=1000, description="Default: what suits the device")
+    seed: int = Field(0, ge=0, le=2**31 - 1)
+
+
+class AttributionOptions(_TrainingOptions):
+    backbone: str | None = Field(
+        None,
+        max_length=100,
+        pattern=r"^(scratch|(timm/)?convnext[a-z0-9_.]*)$",
+        description="Default: what suits the device",
+    )
+
+
+class WatermarkOptions(_TrainingOptions):
+    dual_stream: bool | None = Field(
+        None, description="Train the two EfficientNets too. Default: what suits the device"
+    )
+
+
+class Autoencoder(Written):
+    kind: AutoencoderKind
+    label: Name = Field(description="The class whose images it makes")
+    checkpoint: FileId | None = None
+
+
+class AttributionTraining(AttributionOptions):
+    kind: Literal["attribution-train"] = "attribution-train"
+    images: FileId
+    extra: FileId | None = None
+    photos: FileId | None = None
+    autoencoders: list[Autoencoder] = Field([], max_length=8)
+
+    @property
+    def files(self) -> list[int]:
+        given = [self.images, self.extra, self.photos, *(each.checkpoint for each in self.autoencoders)]
+        return [file_id for file_id in given if file_id is not None]
+
+
+class WatermarkTraining(WatermarkOptions):
+    kind: Literal["watermark-train"] = "watermark-train"
+    images: FileId
+
+    @property
+    def files(self) -> list[int]:
+        return [self.images]
+
+
+class Scoring(Written):
+    kind: Literal["attribution-predict", "attribution-evaluate", "watermark-predict", "watermark-evaluate"]
+    model: FileId
+    images: FileId
+
+    @property
+    def files(self) -> list[int]:
+        return [self.model, self.images]
+
+
+NewJob = Annotated[AttributionTraining | WatermarkTraining | Scoring, Field(discriminator="kind")]
+
+
+class FileView(Shown):
+    id: int
+    name: str
+    bytes: int
+    job_id: int | None = Field(description="The job that made it; null for an upload")
+    created_at: datetime
+
+
+class VerdictView(Shown):
+    position: int
+    name: str
+    score: float | None
+    label: str | None
+    truth: str | None = Field(description="Its folder, in an evaluation")
+    stage: str | None
+    problem: str | None = Field(description="Why it could not be read. It then has no score")
+
+
+class SubmissionRequest(Written):
+    target_id: Id

@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from redloop.client import NewTarget
+from support.pictures import write_data_set
+from support.target import KEY
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "figure"),
+    [("watermark", {}, "ROC"), ("attribution", {"Backbone": "scratch", "Epochs": "6"}, "Confusion matrix")],
+)
+def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, options, figure):
+    write_data_set(tmp_path / "data")
+    client.create_target(NewTarget(name="judge", url=mock.url, task="task", key=KEY))
+    visitor.sign_in(at="/forensics")
+    visitor.button("Upload a file").click()
+    visitor.dialog.get_by_label("File").set_input_files(shutil.make_archive(tmp_path / task, "zip", tmp_path / "data"))
+    visitor.submit("Upload")
+
+    for verb, fields in (("train", options), ("evaluate", {})):
+        visitor.open("/forensics", "Forensics")
+        visitor.button("Start a job").click()
+        visitor.fill({"Job": f"{task}-{verb}"} | fields)
+        visitor.submit("Start")
+        visitor.sees(figure)
+    expect(visitor.main.locator(".tile")).to_have_count(48)
+    visitor.main.get_by_label("Search images").fill("=columns")
+    expect(visitor.main.locator(".tile")).to_have_count(16)
+
+    visitor.main.get_by_role("button", name="Submit").click()
+    visitor.submit("Submit")
+    visitor.sees("Audit log")
+    assert len(mock.tables[0].splitlines()) == 1 + 48
