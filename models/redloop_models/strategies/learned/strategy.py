@@ -1,5 +1,6 @@
 """One round of the learned strategy."""
 
+import logging
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -7,18 +8,37 @@ import torch
 from torch import Tensor
 
 from redloop_models.devices import choose_device
-from redloop_models.strategies.history import History, Phase
+from redloop_models.strategies.history import History
 from redloop_models.strategies.interface import Plan, Progress, State, unwatched
-from redloop_models.strategies.learned.kernels import precision, weigh_kernels
+from redloop_models.strategies.learned.belief import Belief
+from redloop_models.strategies.learned.committee import Committee, within
+from redloop_models.strategies.learned.fallback import nearest_examples
+from redloop_models.strategies.learned.pixels import realise
+from redloop_models.strategies.learned.prior import Prior
+from redloop_models.strategies.learned.probes import draw_probes
 from redloop_models.strategies.learned.replies import Replies
-from redloop_models.strategies.learned.spectrum import Spectrum
-from redloop_models.strategies.learned.students import DESIGNS, Weights
-from redloop_models.strategies.learned.training import train
-from redloop_models.surrogates import Surrogate
+from redloop_models.strategies.learned.schedule import OPENING_ROUNDS, schedule
+from redloop_models.strategies.learned.search import LARGE_IMAGES, SMALL_IMAGES, Pace, most_promising, search
+from redloop_models.strategies.learned.students import DESIGNS, LARGEST_SIDE
+from redloop_models.strategies.learned.study import Study
+from redloop_models.surrogates import Surrogate, load_timm
+
+FOR_LARGE_IMAGES = ("timm/resnet18.a1_in1k", "timm/efficientnet_b0.ra_in1k")
+_TRAINING_STEPS = 50
+_MOST_COPIES = 4  # of each design of student
+_REPLIES, _FEWEST_EACH, _MOST_EACH = 6400, 64, 512  # that correct the committee
+_GROUP, _GROUP_VALUES = 34, 2**24  # images, and pixel values of their replies, that are searched together
+_CAUTION = 0.5  # deviations, when banking
+
+log = logging.getLogger(__name__)
 
 
 class Learned:
-    """Fit networks to the target's replies, correct them near each image, and attack the result."""
+    """Fit networks to the target's replies, correct them near each image, and attack the result.
+
+    `surrogates` join the networks, and count as far as they predict the replies. With none given, images larger
+    than 64 pixels a side get `FOR_LARGE_IMAGES`, which are downloaded. `effort` multiplies the training.
+    """
 
     splits: ClassVar[bool] = False
 
@@ -30,75 +50,130 @@ class Learned:
         seed: int = 0,
         device: torch.device | str | None = None,
     ) -> None:
-        self.surrogates, self.effort, self.seed, self.device = surrogates, effort, seed, choose_device(device)
+        if not 0 < effort < float("inf"):
+            raise ValueError(f"The effort must be a positive number, not {effort}.")
+        self.surrogates, self.effort, self.seed = tuple(surrogates), effort, seed
+        self.device = choose_device(device)
+        self._copies = min(max(round(effort**0.5), 1), _MOST_COPIES)
 
+    @torch.no_grad()
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
-        generator = torch.Generator().manual_seed(self.seed * 100_003 + history.rounds_spent)
         replies = Replies.of(history)
-        if replies.counts.max() > 2:
-            steps = round(self.effort * (60 if state else 150))
-            state = state or DESIGNS["smooth"].initial(history.originals.shape[1], history.logits.shape[1], generator)
-            state = train(lambda w, x: self._student(history, w, x), state, history, replies, steps, generator)
-        images = history.open.nonzero().flatten()
-        images = images[replies.counts[images].argsort(stable=True)].repeat(slots)[:slots]
-        fooled = history.best_norm.isfinite()
-        radius = 0.02 * history.originals[0].numel() ** 0.5 * 1.5 ** (replies.counts - 3).clamp(0, 8)
-        epsilon = history.overrides.epsilon.where(
-            history.overrides.epsilon > 0, history.best_norm.where(fooled, radius)
-        )
-        kappa = torch.where(fooled, 0.005, 0.1 * replies.counts)
-        return Plan(
-            image=images, phase=torch.where(fooled, Phase.REFINE, Phase.RAM), epsilon=epsilon, kappa=kappa, state=state
-        )
+        probed = history.round[history.norms > 0].unique()
+        if len(probed) >= OPENING_ROUNDS and replies.counts.max() > 1 and len(history.image) > state.get("seen", 0):
+            generator = self._generator(history)
+            committee = self._committee(history, state, self._members(history), generator)
+            study = Study(history, replies, committee, Prior(history.originals, self.device), generator)
+            state = study.run(state, self._training_steps(history, slots), progress)
 
+        intent = schedule(history, replies, slots)
+        fallback = torch.full_like(intent.phase, -1)
+        overdue = intent.image[intent.overdue[intent.image]].unique()
+        fallback[overdue] = nearest_examples(history, overdue)
+        state = state | {"banking": intent.banking, "fallback": fallback}
+        return Plan(image=intent.image, phase=intent.phase, epsilon=intent.cap, kappa=intent.kappa, state=state)
+
+    @torch.no_grad()
     def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Tensor:
-        generator = torch.Generator().manual_seed(self.seed * 100_003 + history.rounds_spent)
-        images = plan.image[part]
-        originals, radius = history.originals[images], plan.epsilon[images].view(-1, 1, 1, 1)
-        spectrum = Spectrum(history.originals, torch.device("cpu"))
-        noise = torch.randn(originals.shape, generator=generator)
-        if not plan.state:
-            gains = torch.rand(len(images), len(spectrum.sizes), generator=generator) ** 6 / spectrum.sizes.sqrt()
-            return originals + radius * _unit(spectrum.filter(noise, gains))
+        image, generator = plan.image[part], self._generator(history, 1 + (part.start or 0))
+        # An image's slots are next to each other; this counts them from 0.
+        turn = (torch.arange(len(plan.image)) - torch.searchsorted(plan.image, plan.image))[part]
+        originals, prior = history.originals[image].flatten(1), Prior(history.originals, self.device)
+        if "seen" in plan.state:
+            changes = self._attack(history, plan, image, turn, prior, generator, progress)
+        else:
+            changes = prior.probes(len(image), generator).cpu() * plan.epsilon[image, None]
+        candidates = (originals + realise(originals, changes, eight_bit=history.eight_bit)).view(-1, *prior.shape)
+        rows = plan.state["fallback"][image].where(turn == 0, -1)
+        candidates[rows >= 0] = history.candidates[rows[rows >= 0]]
+        return candidates
 
-        replies = Replies.of(history)
-        rows, valid = replies.latest(images, 96)
-        changes = history.candidates[rows] - originals[:, None]
-        predicted = torch.stack([self._student(history, plan.state, history.candidates[row]) for row in rows.T], 1)
-        local, offset = replies.misfit(predicted, rows, valid.float())
-        reach = changes.flatten(2).norm(dim=2)
-        noisy = torch.diag_embed(reach.square() * (1 + (reach / radius.view(-1, 1)).square()))
-        parts = torch.cat([spectrum.grams(changes), noisy[:, None]], 1)
-        weights = weigh_kernels(parts, local, valid)
-        slope = torch.einsum("ntk,ntchw->nkchw", precision(parts, weights, valid) @ local, changes)
-        slope = spectrum.filter(slope, weights[:-1]).flatten(2)
-        offset = offset[:, 0] + (local - changes.flatten(2) @ slope.mT)[:, 0]
+    def _attack(
+        self,
+        history: History,
+        plan: Plan,
+        image: Tensor,
+        turn: Tensor,
+        prior: Prior,
+        generator: torch.Generator,
+        progress: Progress,
+    ) -> Tensor:
+        """slots x D changes."""
+        replies, parameters = Replies.of(history), within(plan.state, "kernel", self.device)
+        committee = self._committee(history, plan.state, self._members(history), generator)
+        committee.extend_features(lambda share: progress(0))
+        pace = LARGE_IMAGES if _is_large(history) else SMALL_IMAGES
+        window = min(max(_REPLIES // len(plan.image.unique()), _FEWEST_EACH), _MOST_EACH)
+        images = image.unique()
+        values = min(window, int(replies.counts.max())) * prior.shape.numel()
+        # Images with like numbers of replies go together, which saves padding.
+        groups = images[replies.counts[images].argsort(stable=True)].split(min(max(_GROUP_VALUES // values, 1), _GROUP))
 
-        classes = (history.labels if history.goals is None else history.goals)[images, None]
-        change = history.best[images] - originals
-        for step in range(14):
-            change.requires_grad_()
-            logits = self._student(history, plan.state, originals + change) + offset
-            logits = logits + (slope @ change.flatten(1)[..., None])[..., 0]
-            margin = logits.scatter(1, classes, -torch.inf).amax(1) - logits.gather(1, classes)[:, 0]
-            margin = margin if history.goals is None else -margin
-            (gradient,) = torch.autograd.grad(margin.sum(), change)
-            change, normal = change.detach(), _unit(gradient)
-            distance = (plan.kappa[images] - margin.detach()) / gradient.flatten(1).norm(dim=1).clamp(min=1e-12)
-            aside = change - normal * (change * normal).sum((1, 2, 3), keepdim=True)
-            change = change + normal * distance.view(-1, 1, 1, 1).clamp(-radius / 2, radius / 2)
-            change = (originals + change - 0.4 * max(0, 1 - step / 12) * aside).clamp(0, 1) - originals
-        fooled = history.best_norm[images].isfinite().view(-1, 1, 1, 1)
-        length = change.flatten(1).norm(dim=1).view(-1, 1, 1, 1).minimum(0.99 * radius)
-        change = _unit(change) * length.where(fooled, radius)
-        if history.rounds_spent % 4 != 3 and history.rounds_allowed - history.rounds_spent > 3:
-            change = change + 0.7 * length * _unit(spectrum.filter(noise, weights[:-1]))
-        return originals + change
+        changes = torch.zeros(len(image), prior.shape.numel())
+        for number, group in enumerate(groups):
+            slots, member = (image[:, None] == group).nonzero().T
+            options = _options(
+                Belief(history, replies, committee, prior, parameters, group, window),
+                pace,
+                count=int(turn[slots].max()) + 1,
+                cap=plan.epsilon[group].to(self.device),
+                kappa=plan.kappa[group].to(self.device) / replies.spread,
+                banking=plan.state["banking"][group].to(self.device),
+                generator=generator,
+                progress=lambda share, done=number: progress((done + share) / len(groups)),  # type: ignore[misc]
+            )
+            changes[slots] = options.cpu()[member, turn[slots]]
+        return changes
 
-    def _student(self, history: History, weights: Weights, images: Tensor) -> Tensor:
-        sample = history.originals[:100]
-        return DESIGNS["smooth"](weights, (images - sample.mean((0, 2, 3), keepdim=True)) / (sample.std() + 0.01))
+    def _generator(self, history: History, purpose: int = 0) -> torch.Generator:
+        return torch.Generator().manual_seed(hash((self.seed, history.rounds_spent, purpose)))
+
+    def _training_steps(self, history: History, slots: int) -> int:
+        """Fewer where a round brings few replies to learn from, or where a step is dear."""
+        by_replies = min(max(slots / 100, 0.05), 4) ** 0.5
+        by_size = min(max(32**2 / history.originals[0, 0].numel(), 0.4), 1)
+        return max(round(_TRAINING_STEPS * by_replies * by_size * self.effort / self._copies), 1)
+
+    def _committee(
+        self, history: History, state: State, members: Sequence[Surrogate], generator: torch.Generator
+    ) -> Committee:
+        return Committee(history, state, members, self._copies * len(DESIGNS), self.device, generator)
+
+    def _members(self, history: History) -> list[Surrogate]:
+        members = list({surrogate.name: surrogate for surrogate in self.surrogates}.values())
+        if not members and _is_large(history):
+            try:
+                members = [load_timm(name) for name in FOR_LARGE_IMAGES]
+            except ValueError as error:
+                log.warning("%s Going on without pretrained surrogates, which will score worse.", error)
+        side = max(*history.originals.shape[2:], LARGEST_SIDE)
+        return [member.on(self.device).at(min(side, max(member.size))) for member in members]
 
 
-def _unit(images: Tensor) -> Tensor:
-    return images / images.flatten(1).norm(dim=1).clamp(min=1e-20).view(-1, 1, 1, 1)
+def _is_large(history: History) -> bool:
+    return history.originals[0, 0].numel() > LARGEST_SIDE**2
+
+
+def _options(
+    belief: Belief,
+    pace: Pace,
+    *,
+    count: int,
+    cap: Tensor,
+    kappa: Tensor,
+    banking: Tensor,
+    generator: torch.Generator,
+    progress: Progress,
+) -> Tensor:
+    """N x count x D: the solution with a different probe for each slot or, when banking, at different radii."""
+    direction, radius = search(
+        belief, pace, cap=cap, kappa=kappa, caution=_CAUTION * banking, generator=generator, progress=progress
+    )
+    exploring = (direction + pace.probe * draw_probes(belief.process, direction, count, generator)) * radius[..., None]
+    if not banking.any():
+        return exploring
+    turns = torch.arange(count, device=radius.device)
+    radii = most_promising(belief, direction, radius, cap, kappa) * (1 + 0.03 / count**0.5) ** (
+        -turns / 2 * (-1) ** turns
+    )
+    return torch.where(banking.view(-1, 1, 1), direction * radii[..., None], exploring)

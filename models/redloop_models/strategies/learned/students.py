@@ -1,41 +1,78 @@
 """Small networks that are trained from nothing on the target's replies."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import avg_pool2d, conv2d, linear, max_pool2d, pad, silu
 
 Weights = dict[str, Tensor]
+
+LARGEST_SIDE = 64  # larger images are shrunk first
 
 
 @dataclass(frozen=True)
 class Design:
-    """3 x 3 convolutions, each with a width and a way to halve the resolution after it, or none."""
+    """Three 3 x 3 convolutions, the first two halving the resolution, then a global mean and a linear head."""
 
-    layers: tuple[tuple[int, str], ...]
+    widths: tuple[int, int, int]
+    first_halving: Literal["mean", "max", "stride"]
+    jittered: bool = False  # trained on flipped and shifted images, which hides the target's pixel grid from it
 
-    def initial(self, channels: int, classes: int, generator: torch.Generator) -> Weights:
+    def initial(self, channels: int, generator: torch.Generator) -> Weights:
         weights = {}
-        for depth, (width, _) in enumerate(self.layers):
-            weights[f"filters{depth}"] = (
-                torch.randn(width, channels, 3, 3, generator=generator) / (4.5 * channels) ** 0.5
-            )
+        for depth, width in enumerate(self.widths):
+            weights[f"filters{depth}"] = torch.randn(width, 9 * channels, generator=generator) / (4.5 * channels) ** 0.5
             weights[f"bias{depth}"] = torch.zeros(width)
             channels = width
-        weights["head"] = torch.randn(classes, channels, generator=generator) / channels**0.5
-        return weights
+        return weights | {"head": torch.zeros(0, channels)}
 
     def __call__(self, weights: Weights, images: Tensor) -> Tensor:
+        """Centred logits for images from `Standardiser`."""
         hidden = images.contiguous(memory_format=torch.channels_last)
-        for depth, (_, halving) in enumerate(self.layers):
-            stride = 2 if halving == "stride" else 1
-            hidden = functional.conv2d(hidden, weights[f"filters{depth}"], weights[f"bias{depth}"], stride, 1)
-            hidden = functional.silu(hidden)
+        for depth, halving in enumerate((self.first_halving, "mean", None)):
+            # The activation is silu(3x) / 3: smooth, but nearly as sharp as the ReLU that most targets have.
+            # Its two factors cancel between layers, which saves two passes over the activations.
+            filters = weights[f"filters{depth}"] * (3 if depth == 0 else 1)
+            filters = filters.unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2)
+            hidden = conv2d(hidden, filters, 3 * weights[f"bias{depth}"], 2 if halving == "stride" else 1, 1)
+            hidden = silu(max_pool2d(hidden, 2, ceil_mode=True) if halving == "max" else hidden)
             if halving == "mean":
-                hidden = functional.avg_pool2d(hidden, 2, ceil_mode=True)
+                hidden = avg_pool2d(hidden, 2, ceil_mode=True)
         with torch.autocast(images.device.type, enabled=False):
-            return hidden.float().mean((2, 3)) @ weights["head"].T
+            return linear(hidden.float().mean((2, 3)), (weights["head"] - weights["head"].mean(0)) / 3)
 
 
-DESIGNS = {"smooth": Design(((16, "mean"), (32, "mean"), (64, "none")))}
+DESIGNS = (Design((16, 32, 64), "mean", jittered=True), Design((32, 32, 32), "stride"), Design((16, 32, 32), "max"))
+
+
+def with_classes(weights: Weights, classes: int, generator: torch.Generator) -> Weights:
+    """Widen the head. A target that names only its top classes reveals more of them as a campaign goes on."""
+    head = weights["head"]
+    added = torch.randn(classes - len(head), head.shape[1], generator=generator) / head.shape[1] ** 0.5
+    return weights | {"head": torch.cat([head, added.to(head.device)])}
+
+
+class Standardiser:
+    """Brings images to the size and range that students take."""
+
+    def __init__(self, originals: Tensor, device: torch.device) -> None:
+        sample = originals[:100]
+        self._mean = sample.mean((0, 2, 3), keepdim=True).to(device)
+        self._deviation = max(float(sample.std(correction=0)), 0.02)
+        self.shrinking = math.ceil(sample[0, 0].numel() ** 0.5 / LARGEST_SIDE)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if self.shrinking > 1:
+            images = avg_pool2d(images, self.shrinking, ceil_mode=True)
+        return (images - self._mean) / self._deviation
+
+
+def jitter(images: Tensor, generator: torch.Generator) -> Tensor:
+    """One random flip and one shift of at most a pixel for the whole batch."""
+    flips, top, left = (int(torch.randint(choices, (), generator=generator)) for choices in (4, 3, 3))
+    height, width = images.shape[2:]
+    images = pad(images.flip([(), (2,), (3,), (2, 3)][flips]), (1, 1, 1, 1), mode="replicate")
+    return images[..., top : top + height, left : left + width]
