@@ -47,6 +47,7 @@ def create(store: Store, new: NewCampaign, *, fingerprint: str | None = None) ->
             options=options,
             notes=dataset.notes + notes,
             rounds=new.rounds,
+            submits=target.spec.submits,
             images=dataset.count,
             phases=dict.fromkeys(Phase, 0) | {Phase.RAM: dataset.count},
         )
@@ -75,6 +76,7 @@ def resume(store: Store, campaign_id: int, *, trust_labels: bool = False) -> Non
         if campaign.state == CampaignState.FAILED and (problem := label_problem(campaign, images)):
             raise Conflict(problem)
         campaign.state, campaign.problem = CampaignState.RUNNING, None
+        campaign.submits = campaign.target.spec.submits
         grading.total(campaign, images)
 
 

@@ -33,4 +33,5 @@ class Settings(BaseSettings):
             if (value := getattr(self, name)) is not None:
                 text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
                 inherited[f"REDLOOP_{name.upper()}"] = text
-        return inherited
+        # torch's idle threads spin for long by default, which costs several times over when a core is shared.
+        return {"GOMP_SPINCOUNT": "10000"} | inherited

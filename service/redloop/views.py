@@ -61,7 +61,7 @@ def campaign_view(session: Session, campaign_id: int) -> CampaignView:
             campaign.score * campaign.images / others if campaign.score is not None and others else None
         ),
         submitted_score=campaign.submitted_score,
-        next_submission_in=submission_wait if target.spec.submits else None,
+        next_submission_in=submission_wait if campaign.submits else None,
         progress=session.scalar(working),
     )
 

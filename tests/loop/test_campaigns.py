@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from sqlalchemy import select
@@ -5,6 +7,7 @@ from sqlalchemy import select
 from redloop import campaigns, jobs
 from redloop.errors import BadInput, Conflict
 from redloop.exports.results import Results
+from redloop.loop.throttling import shortest_safe_gap
 from redloop.schemas.campaigns import ImageRoundView, Override
 from redloop.store.tables import ImageRound
 from redloop_workers import worker
@@ -120,6 +123,36 @@ def test_a_target_that_only_fails_does_not_get_the_whole_budget(laptop, mock):
     mock.script.extend([FAULTS["error"]] * 50)
     campaign = drive(laptop, start_campaign(laptop, mock, rounds=50))
     assert (campaign.state, campaign.queries) == ("paused", 8)
+
+
+def test_a_cooldown_longer_than_stated_wastes_two_queries_and_not_half(laptop, mock):
+    accepted = [-math.inf]
+
+    def limit(body):
+        if (wait := accepted[-1] + 1.5 - mock.queries[-1].at) > 0:
+            return 429, {}, {"Retry-After": str(wait + 0.05)}
+        accepted.append(mock.queries[-1].at)
+        return body
+
+    mock.script.extend([limit] * 9)
+    drive(laptop, start_campaign(laptop, mock, rounds=9))
+    assert [call.status for call in calls_of(laptop)].count(429) <= 2
+
+
+def test_throttling_that_does_not_go_by_the_gap_teaches_nothing():
+    def calls(*sent):
+        return [(time < 0, abs(time), abs(time)) for time in sent]
+
+    assert shortest_safe_gap(calls(1, -3, 11, -13, 22)) == 10
+    assert shortest_safe_gap(calls(1, -3, 3600)) == 0
+    assert shortest_safe_gap(calls(1, 3, -5, 11, -13, 22)) == 0
+
+
+def test_a_target_without_a_submission_route_just_exports(laptop, mock):
+    mock.submit_script.append(lambda body: (404, {}))
+    campaign = drive(laptop, start_campaign(laptop, mock, rounds=7))
+    assert (campaign.state, campaign.queries, len(mock.submissions)) == ("finished", 7, 1)
+    assert "only exported" in campaign.notes[-1]
 
 
 def test_the_last_submission_is_the_best_though_some_fail_or_lack_a_score(laptop, mock):

@@ -139,6 +139,7 @@ def upgrade() -> None:
         sa.Column("already_wrong", sa.Integer(), nullable=False),
         sa.Column("phases", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("sparkline", sa.JSON(), nullable=False),
+        sa.Column("submits", sa.Boolean(), nullable=False),
         sa.Column("submitted_score", sa.Double(), nullable=True),
         sa.Column("submitted_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["dataset_id"], ["datasets.id"], name=op.f("fk_campaigns_dataset_id")),

@@ -33,8 +33,8 @@ class Progress:
             say(
                 f"{verb} campaign {campaign.id}, {campaign.name}: {campaign.images} images, {campaign.options.strategy}"
             )
-            for note in campaign.notes:
-                say(note)
+        for note in campaign.notes[len(last.notes) if last else 0 :]:
+            say(note)
         if campaign.queries > self._round_shown and campaign.round_state != RoundState.SENDING:
             self._round_shown = campaign.queries
             say(_round_line(campaign))

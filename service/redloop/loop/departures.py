@@ -60,7 +60,7 @@ def begin_submission(store: Store, campaign_id: int) -> Outgoing | None:
 def has_news(campaign: Campaign) -> bool:
     """Whether the best examples are better than any that the target has been given."""
     given = 1 if campaign.submitted_score is None else campaign.submitted_score
-    return campaign.target.spec.submits and campaign.score is not None and campaign.score < given
+    return campaign.submits and campaign.score is not None and campaign.score < given
 
 
 def lock_running(session: Session, campaign_id: int) -> Campaign | None:

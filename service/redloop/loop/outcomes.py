@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from redloop.errors import one_line
-from redloop.loop import calls, gate, grading, rounds
+from redloop.loop import calls, gate, grading, rounds, throttling
 from redloop.schemas.states import Action, CampaignState, Outcome, RoundState
 from redloop.schemas.targets import Output
 from redloop.store import Store, find
@@ -61,7 +61,8 @@ def settle(store: Store, call_id: int) -> None:
                 )
         if not late:
             shut = gate.lock(session, call.account, call.action)
-            _reopen(shut, call, reply, call.finished_at)
+            learnt = throttling.observed_cooldown(session, call) if campaign and reply.status != 429 else 0
+            _reopen(shut, call, reply, call.finished_at, learnt)
             if campaign is not None and campaign.state == CampaignState.RUNNING:
                 _report(session, campaign, call, shut)
     if campaign is None and call.reply_blob.startswith("campaigns/"):  # deleted while the call was out
@@ -73,6 +74,8 @@ def advice(call: Call) -> str:
         return ""
     if call.status < 400:
         return "redloop follows no redirect; give the final address."
+    if call.action == Action.SUBMIT and call.status not in (401, 403, 404):
+        return "A submission must hold exactly the images that the target expects. --no-submit only exports."
     return _ADVICE.get(call.status, "Check the images' size and the target's layout, dtype and input name.")
 
 
@@ -114,13 +117,13 @@ def _read(session: Session, campaign: Campaign, spent: Round, reply: Reply) -> A
     return read_answers(spec, reply_rows(spec, reply.body, ids), cast(Output | None, campaign.output), campaign.classes)
 
 
-def _reopen(shut: Gate, call: Call, reply: Reply, time: float) -> None:
+def _reopen(shut: Gate, call: Call, reply: Reply, time: float, learnt: float) -> None:
     shut.failures = 0 if call.outcome == Outcome.ANSWERED else shut.failures + 1
     growth = 2 ** min(shut.failures, 12)
     if call.outcome == Outcome.UNREACHABLE:
         gate.release(shut, at=time, wait=min(growth / 2, _LONGEST_BACKOFF), counted=False)
         return
-    wait = max(call.cooldown, reply.retry_after or 0)
+    wait = max(call.cooldown, learnt, reply.retry_after or 0)
     if reply.status == 429 and reply.retry_after is None:
         # The real cooldown is longer than we were told, and each guess costs a query.
         wait = max(wait, min(max(wait, 1) * growth, 3600))
@@ -131,6 +134,11 @@ def _report(session: Session, campaign: Campaign, call: Call, shut: Gate) -> Non
     """Show what went wrong, and pause where going on would only waste the budget."""
     if call.outcome == Outcome.ANSWERED:
         campaign.problem = None
+        return
+    if call.action == Action.SUBMIT and call.status in (404, 405):
+        campaign.submits = False
+        note = f"{call.url} is no submission route (HTTP {call.status}), so the results are only exported."
+        campaign.notes = list(dict.fromkeys([*campaign.notes, note]))
         return
     what = "query" if call.action == Action.QUERY else "submission"
     pause = False

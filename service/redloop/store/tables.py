@@ -155,6 +155,7 @@ class Campaign(Base):
     already_wrong: Mapped[int] = mapped_column(default=0)
     phases: Mapped[Json]
     sparkline: Mapped[list[float]] = mapped_column(JSON, default=list)
+    submits: Mapped[bool] = mapped_column(doc="Until the target turns out to have no route for it")
     submitted_score: Mapped[float | None]
     submitted_at: Mapped[float] = mapped_column(default=0)
 
