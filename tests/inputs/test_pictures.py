@@ -60,7 +60,7 @@ def test_named_classes_numbered_files_and_what_is_left_out(read, folder):
         "\ufeffFile Name;Label\r\né.png;11\r\n;\r\n\r\nb c.png ; 0\r\nA.PNG;2,0\r\n",
         'My labels, October\n\nLABEL,notes,Image\n2,"one, two",a\n0,,b c\n11,,e\u0301\n',
         "sep=;\nid;class;path\n1;2;images\\a.png\n2;0;./b c.png\n3;11;/home/me/é.png\n4;7;gone.png\n",
-        "a.png\t2\nb c.png\t0\né.png\t11\n",
+        "a.png\t2.000e+00\nb c.png\t0\né.png\t1.1E+01\n",
     ],
 )
 def test_labels_csv_as_spreadsheets_save_it(read, folder, sheet):
@@ -78,6 +78,7 @@ def test_labels_csv_as_spreadsheets_save_it(read, folder, sheet):
         (b"filename,label\nx/a.png,1\ny/a.png,cat\n", "some labels are numbers"),
         (b"filename,label\nx/a.png,Cat\ny/a.png,cat\n", "one class or two"),
         (b"filename,label\nx/a.png,1.5\ny/a.png,1\n", "1.5 is not a whole number"),
+        (b"filename;label\nx/a.png;1,000\ny/a.png;1\n", "thousands mark"),
         (b"what,ever,else\n1,2,3\n", "needs a header"),
         ("filename,label\n".encode("utf-16"), "CSV UTF-8"),
     ],

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from redloop_models.images.image_set import MAX_LABEL, BadImages, shown, some
 
 MAX_CSV_BYTES = 16 * 2**20
+_NUMBER = r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?"
 _FILE_HEADS = ("filename", "file", "imagename", "image", "path", "filepath", "imagepath", "imageid", "name", "id")
 _LABEL_HEADS = ("label", "labels", "truelabel", "class", "classid", "classname", "category", "target", "y")
 
@@ -19,16 +20,14 @@ _Rows = list[tuple[int, list[str]]]
 
 def number_classes(words: Sequence[str]) -> tuple[list[int], list[str] | None]:
     """Numbers stand for themselves. Names are numbered alphabetically, as torchvision's ImageFolder does."""
-    numbers = {word: re.fullmatch(r"\+?([0-9]{1,9})(?:[.,]0{1,2})?", word) for word in words}
-    numeric = [word for word in numbers if re.fullmatch(r"[-+]?[0-9][0-9.,]*", word)]
-    if odd := [word for word in numeric if not (match := numbers[word]) or int(match[1]) > MAX_LABEL]:
-        raise BadImages(f"the label {shown(odd[0])} is not a whole number from 0 to {MAX_LABEL}")
-    if len(numeric) == len(numbers):
-        return [int(match[1]) for word in words if (match := numbers[word])], None
-    if numeric:
-        named = some(word for word in numbers if word not in numeric)
-        raise BadImages(f"some labels are numbers ({some(numeric)}) and some are names ({named}); use one kind")
-    names = sorted(numbers)
+    distinct = dict.fromkeys(words)
+    numbers = {word: _whole_number(word) for word in distinct if re.fullmatch(_NUMBER, word)}
+    if len(numbers) == len(distinct):
+        return [numbers[word] for word in words], None
+    if numbers:
+        named = some(word for word in distinct if word not in numbers)
+        raise BadImages(f"some labels are numbers ({some(numbers)}) and some are names ({named}); use one kind")
+    names = sorted(distinct)
     spellings: dict[str, str] = {}
     for name in names:
         if spellings.setdefault(name.casefold(), name) != name:
@@ -76,6 +75,15 @@ def read_labels_csv(content: bytes, pictures: Sequence[str]) -> list[str]:
     if missing := [picture for picture in pictures if picture not in labels]:
         raise BadImages(f"labels.csv has no label for {some(missing)}; add them or remove the pictures")
     return [labels[picture] for picture in pictures]
+
+
+def _whole_number(word: str) -> int:
+    if re.fullmatch(r"[1-9]\d?[.,]\d{3}", word):
+        raise BadImages(f"the label {word} could have a decimal point or a thousands mark; write digits only")
+    number = float(word.replace(",", "."))
+    if not (number.is_integer() and 0 <= number <= MAX_LABEL):
+        raise BadImages(f"the label {shown(word)} is not a whole number from 0 to {MAX_LABEL}")
+    return int(number)
 
 
 def _rows(text: str, delimiter: str) -> _Rows:
