@@ -49,7 +49,7 @@ class Committee:
         self.guests = [self._guest(state, surrogate) for surrogate in surrogates]
 
     def state(self) -> State:
-        state = {}
+        state: State = {}
         for number, student in enumerate(self.students):
             state |= prefixed(f"student{number}.weights", student.weights)
             state |= prefixed(f"student{number}.average", student.average)
