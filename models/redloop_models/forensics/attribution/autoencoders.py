@@ -35,8 +35,9 @@ def _convolution(inputs: int, outputs: int, size: int = 3, *, bias: bool = True)
     return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=bias)
 
 
-def _norm(channels: int) -> nn.GroupNorm:
-    return nn.GroupNorm(32, channels, eps=1e-6)
+def _norm(channels: int) -> nn.Module:
+    """Every published width divides into 32 groups. Narrower networks, small enough to train on a CPU, do without."""
+    return nn.Identity() if channels % 32 else nn.GroupNorm(32, channels, eps=1e-6)
 
 
 class _Block(nn.Module):

@@ -1,0 +1,62 @@
+"""Calibration, on evidence drawn from known distributions."""
+
+import torch
+
+from redloop_models.forensics.attribution import summarise
+from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold
+from redloop_models.forensics.attribution.rules import NO_GATE, Evidence
+
+CLASSES, LABELS = ["a", "b"], ["a", "b", "outlier"]
+
+
+def draw(seed, *, signal_gap=0.0, logit_gap=0.0, distance_gap=0.0, count=60):
+    """Unit noise. Class a's autoencoder has a second signal that is lower by the gap for a's pictures."""
+    torch.manual_seed(seed)
+    targets = torch.arange(3).repeat_interleave(count)
+    own = torch.eye(3)[targets]
+    signals = torch.randn(len(targets), 1, 3)
+    signals[:, 0, 1] -= signal_gap * own[:, 0]
+    logits, distances = torch.randn_like(own) + logit_gap * own, (torch.randn_like(own) - distance_gap * own)[:, :2]
+    return Evidence(signals, logits, distances), targets
+
+
+def judged(**gaps):
+    rules = calibrate(CLASSES, ["a"], *draw(0, count=300, **gaps))
+    evidence, targets = draw(1, count=200, **gaps)
+    return rules, summarise([LABELS[target] for target in targets], rules.decide([""] * len(targets), evidence))
+
+
+def test_only_a_signal_that_stands_clear_gates():
+    rules, summary = judged(signal_gap=10)
+    assert (rules.gates > NO_GATE).tolist() == [[False, True, False]]
+    assert summary["by_stage"]["autoencoder"] > 170
+    assert summary["by_class"]["a"]["fpr"] == 0
+
+
+def test_a_signal_that_overlaps_is_a_feature():
+    rules, summary = judged(signal_gap=2)
+    assert (rules.gates == NO_GATE).all()
+    assert summary["by_class"]["a"]["tpr"] > 0.35 and summary["by_class"]["a"]["fpr"] < 0.1
+
+
+def test_distance_rejects_what_the_classifier_is_sure_of():
+    rules = calibrate(CLASSES, ["a"], *draw(0, logit_gap=10, distance_gap=10))
+    sure = Evidence(torch.zeros(2, 1, 3), torch.tensor([[0.0, 10, 0]] * 2), torch.tensor([[0.0, -10], [0, 0]]))
+    near, far = rules.decide(["near", "far"], sure)
+    assert (near.label, near.stage, far.label, far.stage) == ("b", "classifier", "outlier", "distance")
+    assert near.score > 0.9 > 0.1 > far.score
+
+
+def test_thresholds_beat_the_likeliest_class_because_false_positives_cost_more():
+    evidence, targets = draw(1, count=200, logit_gap=2)
+    likeliest = evidence.logits.argmax(1)
+    tpr, fpr = ((likeliest[rows] == 0).float().mean() for rows in (targets == 0, targets != 0))
+    summary = judged(logit_gap=2)[1]
+    assert summary["by_class"]["a"]["fpr"] < fpr and summary["score"] > tpr / (1 + 5 * fpr)
+
+
+def test_held_out_figures_find_no_skill_in_noise():
+    evidence, targets = draw(0)
+    verdicts = verdicts_out_of_fold(CLASSES, ["a"], evidence, targets, lambda share: None)
+    assert [verdict.name for verdict in verdicts] == [str(row) for row in range(len(targets))]
+    assert summarise([LABELS[target] for target in targets], verdicts)["score"] < 0.22  # guessing gives 1 / 6 at best
