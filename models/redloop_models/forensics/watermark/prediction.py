@@ -1,22 +1,27 @@
-"""Score pictures with a saved detector, one at a time."""
+"""Score pictures with a saved detector, one at a time, so that no score depends on another picture."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from redloop_models.forensics.examples import Example
 from redloop_models.forensics.interface import UNSUPERVISED, Supervisor, Verdict
-from redloop_models.forensics.model_files import Header, load_model
-from redloop_models.forensics.watermark.template import match, noise
+from redloop_models.forensics.watermark.detector import Detector
+from redloop_models.forensics.watermark.fusion import fuse
+from redloop_models.forensics.watermark.traces import Traces
 from redloop_models.images import BadImages
 
 
 def predict(model: Path, examples: Sequence[Example], *, supervisor: Supervisor = UNSUPERVISED) -> Iterator[Verdict]:
-    _, tensors = load_model(model, Header, "watermark")
+    """One verdict for each example, in order."""
+    detector = Detector.load(model)
     for done, example in enumerate(examples):
         supervisor.progress(done / len(examples))
         try:
-            score = match(noise(example.decode())[None], tensors["marked"], tensors["clean"])
+            picture = example.decode()
         except BadImages as error:
             yield Verdict(name=example.name, problem=str(error))
-        else:
-            yield Verdict(name=example.name, score=float(score), stage="template")
+            continue
+        (score,), (expert,) = fuse(detector.consult(Traces.of(picture, detector.crop_side)), detector.calibrations)
+        if not 0 <= score <= 1:
+            raise ValueError(f"{model.name} is damaged: it gives {example.name} no finite score; train it again")
+        yield Verdict(name=example.name, score=float(score), stage=expert)

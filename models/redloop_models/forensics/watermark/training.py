@@ -1,16 +1,29 @@
-"""Fit a detector, and cross-validate it."""
+"""Cross-validate a detector, then fit it on everything and save it."""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.model_selection import StratifiedKFold
+from torch import Tensor
 
+from redloop_models.devices import choose_device
 from redloop_models.forensics.examples import Example
 from redloop_models.forensics.interface import UNSUPERVISED, Summary, Supervisor
-from redloop_models.forensics.model_files import Header, save_model
+from redloop_models.forensics.watermark.dual_stream import SMALLEST_SIDE
+from redloop_models.forensics.watermark.fine_tuning import BUDGETS, Budget
+from redloop_models.forensics.watermark.fitting import FOLDS, fit_detector, folds, within
+from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.metrics import is_marked, summarise_scores
-from redloop_models.forensics.watermark.template import match, noise
+from redloop_models.forensics.watermark.traces import TrainingSet
+from redloop_models.images.image_set import some
+from redloop_models.images.pictures import peek
+
+# Of clean pictures, and of marked ones
+FEWEST = 10
+FEWEST_FOR_DUAL_STREAM = 25
+MOST = 1000  # each takes 0.5 MB, and every two are compared
 
 
 def train(
@@ -22,18 +35,94 @@ def train(
     seed: int = 0,
     supervisor: Supervisor = UNSUPERVISED,
 ) -> Summary:
-    if dual_stream or epochs:
-        raise ValueError("the dual stream is not available yet")
+    """Learn to tell the class `clean` from all others, save the model in `out`, and return cross-validated figures.
+
+    Left to itself, the dual stream joins on a GPU or when `epochs` is given. Splits are pooled, since a validation
+    split alone has too few clean pictures to resolve 1% of false positives.
+    """
+    if epochs is not None and (epochs < 1 or dual_stream is False):
+        raise ValueError("epochs counts passes of the dual stream; give at least 1 with it on, or leave epochs out")
+    if loose := [example.name for example in examples if example.label is None]:
+        raise ValueError(f"each picture must be in clean/ or in a folder of marked ones; not so: {some(loose)}")
+    seed %= 2**32
+    examples = _sampled(examples, seed, supervisor)
     labels = [example.label or "" for example in examples]
-    marked = np.array([is_marked(label) for label in labels])
-    if min(marked.sum(), (~marked).sum()) < 10:
-        raise ValueError("training needs at least 10 pictures in clean/ and 10 in watermark/; add more")
-    rows = []
+    marked = torch.tensor([is_marked(label) for label in labels], dtype=torch.bool)
+    rarer = _require(FEWEST, marked, torch.arange(len(marked)))
+    if dual_stream is None:
+        dual_stream = epochs is not None or (choose_device().type == "cuda" and rarer >= FEWEST_FOR_DUAL_STREAM)
+
+    sizes = []
     for example in examples:
-        supervisor.progress(len(rows) / len(examples))
-        rows.append(noise(example.decode()))
-    noises, scores = torch.stack(rows), np.zeros(len(rows))
-    for seen, held in StratifiedKFold(5, shuffle=True, random_state=seed).split(marked, marked):
-        scores[held] = match(noises[held], noises[seen[marked[seen]]], noises[seen[~marked[seen]]]).numpy()
-    save_model(out, Header(kind="watermark"), {"marked": noises[marked], "clean": noises[~marked]})
+        supervisor.progress(0)
+        sizes.append(peek(example.name, example.opener)[0])
+    _warn_of_telling_sizes(sizes, marked, supervisor)
+    budget = _budget(sizes, epochs) if dual_stream else None
+    reading = 0.05 if budget else 0.5
+    pictures = TrainingSet.read(
+        examples, budget.margin_side if budget else 0, seed, within(supervisor, 0, reading).progress
+    )
+    _require(FEWEST_FOR_DUAL_STREAM if budget else FEWEST, marked, pictures.scenes)
+
+    last_fit = 1 - (1 - reading) / (FOLDS + 1)
+    scores = _cross_validate(pictures, budget, seed, within(supervisor, reading, last_fit))
+    detector = fit_detector(pictures, torch.arange(len(marked)), budget, seed + FOLDS, within(supervisor, last_fit, 1))
+    supervisor.progress(1)
+    detector.save(out)
     return summarise_scores(labels, scores)
+
+
+def _cross_validate(pictures: TrainingSet, budget: Budget | None, seed: int, supervisor: Supervisor) -> np.ndarray:
+    """Each picture's score from a detector that it had no part in, not even in calibration."""
+    saved = supervisor.load("folds")
+    scores = saved["scores"].clone() if saved else torch.full(pictures.marked.shape, torch.nan, dtype=torch.float64)
+    for fold, (seen, held) in enumerate(folds(pictures, torch.arange(len(scores)), seed)):
+        if not scores[held].isnan().any():
+            continue
+        step = within(supervisor, fold / FOLDS, (fold + 1) / FOLDS)
+        detector = fit_detector(pictures, seen, budget, seed + fold, within(step, 0, 0.95))
+        opinions = detector.consult(pictures.traces[held], within(step, 0.95, 1).progress)
+        scores[held] = torch.from_numpy(fuse(opinions, detector.calibrations)[0])
+        supervisor.save("folds", {"scores": scores.clone()})
+        supervisor.log(f"fold {fold + 1} of {FOLDS} is done")
+    return scores.numpy()
+
+
+def _sampled(examples: list[Example], seed: int, supervisor: Supervisor) -> list[Example]:
+    random, kept = np.random.default_rng(seed), []
+    for marked, kind in ((False, "clean"), (True, "marked")):
+        rows = [row for row, example in enumerate(examples) if is_marked(example.label or "") == marked]
+        if len(rows) > MOST:
+            supervisor.log(f"training on a random {MOST:,} of the {len(rows):,} {kind} pictures")
+        kept += random.permutation(rows)[:MOST].tolist()
+    return [examples[row] for row in sorted(kept)]
+
+
+def _require(fewest: int, marked: Tensor, scenes: Tensor) -> int:
+    """How many different pictures the rarer class has."""
+    clean_count, marked_count = len(scenes[~marked].unique()), len(scenes[marked].unique())
+    if min(clean_count, marked_count) < fewest:
+        raise ValueError(
+            f"training needs at least {fewest} different pictures in clean/ and as many in watermark/, "
+            f"but there are {clean_count} and {marked_count}; add more"
+        )
+    return min(clean_count, marked_count)
+
+
+def _warn_of_telling_sizes(sizes: list[tuple[int, int]], marked: Tensor, supervisor: Supervisor) -> None:
+    octaves = np.log2(np.prod(sizes, 1)).round()
+    clean, others = Counter(octaves[~marked.numpy()]), Counter(octaves[marked.numpy()])
+    if sum(min(clean[octave] / clean.total(), others[octave] / others.total()) for octave in clean) < 0.5:
+        supervisor.log("warning: clean and marked pictures differ in size, which may flatter the figures; match them")
+
+
+def _budget(sizes: list[tuple[int, int]], epochs: int | None) -> Budget:
+    """Crops fit nearly every picture, or the network could learn which ones were padded."""
+    budget = BUDGETS[choose_device().type]
+    fitting = max(SMALLEST_SIDE, int(np.quantile(np.min(sizes, 1), 0.05, method="lower")))
+    return replace(
+        budget,
+        side=min(budget.side, fitting),
+        margin_side=min(budget.margin_side, fitting),
+        epochs=epochs or budget.epochs,
+    )

@@ -1,0 +1,19 @@
+"""The crops and colour planes that the experts look at."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
+
+
+def luma_chroma(pixels: Tensor) -> Tensor:
+    """RGB as float YCbCr on the same scale, unrounded."""
+    return torch.einsum("pc,...chw->...phw", _YCBCR.to(pixels.device), pixels.float())
+
+
+def centre_crop(picture: np.ndarray, largest: int, smallest: int) -> np.ndarray:
+    """The middle of a 3 x H x W picture, mirrored outwards if it is too small. Resizing would blur its noise."""
+    top, left = (max(0, (length - largest) // 2) for length in picture.shape[1:])
+    crop = picture[:, top : top + largest, left : left + largest]
+    return np.pad(crop, [(0, 0), *((0, max(0, smallest - length)) for length in crop.shape[1:])], mode="symmetric")
