@@ -47,6 +47,7 @@ class DualStream(nn.Module):
         self.frequency, width = _backbone(3, pretrained)
         self.spatial, _ = _backbone(3 * len(_SRM), pretrained)
         self.head = nn.Sequential(nn.Linear(2 * width, 256), nn.SiLU(), nn.Dropout(0.3), nn.Linear(256, 1))
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, crops: Tensor) -> Tensor:
         """The log-odds that each N x 3 x S x S crop, in 0 to 255, is marked."""

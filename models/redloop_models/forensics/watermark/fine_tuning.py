@@ -29,7 +29,7 @@ class Budget:
 
 
 BUDGETS = {
-    "cpu": Budget(side=64, margin_side=128, epochs=8),
+    "cpu": Budget(side=96, margin_side=128, epochs=4),
     "cuda": Budget(side=LARGEST_SIDE, margin_side=640, epochs=30),
 }
 
@@ -95,7 +95,7 @@ class _Run:
                 logits, targets = self.network(batch.pixels.to(device)), batch.marked.to(device).float()
                 (functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(step)).backward()
             self.optimiser.step()
-            self.optimiser.zero_grad()
+            self.optimiser.zero_grad(set_to_none=False)
 
     def validate(self, validation: Crops, progress: Callable[[float], None]) -> float:
         scores = self.network.score(validation.pixels, progress)
@@ -114,7 +114,11 @@ class _Run:
 
     def restore(self, saved: dict[str, Tensor]) -> None:
         self.network.load_state_dict(group(saved, "network"))
-        states = {index: group(saved, f"optimiser{index}") for index, _ in enumerate(self.network.parameters())}
+        states = {}
+        for index, parameter in enumerate(self.network.parameters()):
+            states[index] = state = group(saved, f"optimiser{index}")
+            for moment in ("exp_avg", "exp_avg_sq"):  # the fused step assumes the parameter's own memory layout
+                state[moment] = torch.empty_like(parameter).copy_(state[moment])
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": states})
         self.best, self.best_scores, self.grades = group(saved, "best"), saved["scores"], saved["grades"].tolist()
 

@@ -58,7 +58,8 @@ def within(supervisor: Supervisor, start: float, stop: float) -> Supervisor:
 
 def _quick_experts(pictures: TrainingSet, rows: Tensor) -> tuple[TemplateExpert, ResidualExpert]:
     traces, marked, scenes = pictures.traces, pictures.marked[rows], pictures.scenes[rows]
+    patterns = [traces.patterns[row] for row in rows.tolist()]  # views: a copy would double the memory
     return (
-        TemplateExpert.fit(traces.patterns[rows], pictures.products[rows][:, rows], marked, scenes),
+        TemplateExpert.fit(patterns, pictures.products[rows][:, rows], marked, scenes),
         ResidualExpert.fit(traces.grains[rows], pictures.handled[rows], marked, scenes),
     )

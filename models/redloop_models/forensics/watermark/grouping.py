@@ -19,7 +19,8 @@ def find_groups(products: Tensor, marked: Tensor, scenes: Tensor) -> Tensor:
     # Take out what any two pictures share. Centring the vectors instead would give them all the clean mean's noise.
     usual = products[~marked].nanmean(0)
     similarity = (products - usual - usual[:, None] + usual[~marked].mean()).nan_to_num(0)
-    left, groups = marked, []
+    left = marked
+    groups: list[Tensor] = []
     while left.sum() >= _SMALLEST_GROUP and len(groups) < MOST_GROUPS - 1:
         members = left.masked_scatter(left, _tightest_group(similarity[left][:, left], similarity[~marked][:, left]))
         if members.sum() < _SMALLEST_GROUP:

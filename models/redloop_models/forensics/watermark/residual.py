@@ -53,9 +53,11 @@ class ResidualExpert:
     def fit(cls, grains: Tensor, handled: Tensor, marked: Tensor, scenes: Tensor) -> Self:
         centre, spread = grains[~marked].mean(0), grains[~marked].std(0) + 1e-4
         innocent = (torch.cat([grains[~marked], handled[~marked].flatten(0, 1)]) - centre) / spread
-        _, deviations, directions = torch.linalg.svd(innocent / len(innocent) ** 0.5, full_matrices=False)
+        innocent /= len(innocent) ** 0.5
+        variances, mixtures = torch.linalg.eigh(innocent @ innocent.T)  # several times faster than an SVD
         # This whitens by the covariance plus the identity: there are too few pictures to trust the covariance alone.
-        nuisance = directions * (1 - (1 + deviations[:, None] ** 2).rsqrt()).sqrt()
+        deviations = (1 + variances.clamp(min=0)).sqrt()
+        nuisance = (mixtures * (deviations * (deviations + 1)).rsqrt()).T[-GRAIN_LENGTH:] @ innocent
         unusual = _unusual((grains - centre) / spread, nuisance)
         signatures = find_groups(unusual @ unusual.T, marked, scenes) @ unusual
         return cls(centre, spread, nuisance, functional.normalize(signatures))

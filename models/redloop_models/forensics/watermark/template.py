@@ -1,5 +1,6 @@
 """The template expert. Many schemes add much the same pattern to every picture, and averaging brings it out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +15,7 @@ from redloop_models.forensics.watermark.noise import whitened_noise
 _SIDES = (256, 128, 64)  # whatever a picture's own size; the coarse views outlast compression and resizing
 _VIEW_LENGTHS = [3 * side**2 for side in _SIDES]
 PATTERN_LENGTH = sum(_VIEW_LENGTHS)
-_CHUNK = 128  # patterns widened to float32 at a time
+_CHUNK = 16  # patterns widened to float32 at a time
 
 
 def pattern_of(picture: np.ndarray) -> Tensor:
@@ -33,10 +34,13 @@ class TemplateExpert:
     templates: Tensor  # groups x PATTERN_LENGTH
 
     @classmethod
-    def fit(cls, patterns: Tensor, products: Tensor, marked: Tensor, scenes: Tensor) -> Self:
+    def fit(cls, patterns: Sequence[Tensor], products: Tensor, marked: Tensor, scenes: Tensor) -> Self:
         weights = find_groups(products, marked, scenes)
-        chunks = zip(weights.split(_CHUNK, 1), patterns.split(_CHUNK), strict=True)
-        return cls(torch.stack([shares @ chunk.float() for shares, chunk in chunks]).sum(0))
+        templates = torch.zeros(len(weights), PATTERN_LENGTH)
+        for start in range(0, len(patterns), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            templates.addmm_(weights[:, rows], torch.stack([*patterns[rows]]).float())
+        return cls(templates)
 
     def score(self, patterns: Tensor) -> Tensor:
         """The best match to any template in any view, in about standard deviations of chance."""
