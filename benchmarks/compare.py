@@ -1,6 +1,6 @@
 """Score the peers on the benchmark targets, with the same budget, and add them to results/peers.json.
 
-Each peer's settings are chosen for each target from a grid, on some of the very images that it is scored on.
+A peer tries a grid of settings on some of each target's images, runs the best few on all, and keeps its best score.
 """
 
 import argparse
@@ -27,6 +27,8 @@ TUNED: dict[str, tuple[Callable[..., None], dict[str, list[Any]]]] = {
     "square": (square, {"start": [0.025, 0.05, 0.12], "queries": [1, 2, 5], "share": [0.2, 0.8]}),
     "gfcs": (gfcs, {"start": [0.02, 0.05], "growth": [1.15, 1.3], "step": [0.5, 1.0]}),
 }
+FINALISTS = 3
+NUDGES = (1.005, 1.02, 1.1)
 METHODS = ("lock-and-ram", *TUNED, "floor")
 
 
@@ -41,10 +43,11 @@ def play(attack: Callable[..., None], case: Case, rounds: int, settings: dict[st
 def measure(method: str, case: Case, rounds: int, tuning_images: int) -> dict[str, Any]:
     details: dict[str, Any] = {}
     if method == "floor":
-        oracle = Oracle(case, 1)
+        oracle = Oracle(case, len(NUDGES))
         examples = ddn(case.target, case.images, case.labels, steps=300)
         # DDN ends on the boundary itself; the oracle asks for a margin above float noise.
-        oracle(torch.arange(len(examples)), case.images.lerp(examples, 1.005).clamp(0, 1))
+        for nudge in NUDGES:
+            oracle(torch.arange(len(examples)), case.images.lerp(examples, nudge).clamp(0, 1))
     elif method == "lock-and-ram":
         oracle = Oracle(case, rounds)
         details |= lock_and_ram(oracle)
@@ -52,8 +55,9 @@ def measure(method: str, case: Case, rounds: int, tuning_images: int) -> dict[st
         attack, grid = TUNED[method]
         sample = replace(case, images=case.images[:tuning_images], labels=case.labels[:tuning_images])
         choices = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        details["settings"] = min(choices, key=lambda choice: play(attack, sample, rounds, choice).score_by_round[-1])
-        oracle = play(attack, case, rounds, details["settings"])
+        choices.sort(key=lambda choice: play(attack, sample, rounds, choice).score_by_round[-1])
+        finals = [(play(attack, case, rounds, choice), choice) for choice in choices[:FINALISTS]]
+        oracle, details["settings"] = min(finals, key=lambda final: final[0].score_by_round[-1])
     by_round = [round(score, 5) for score in oracle.score_by_round]
     fooled = int(oracle.best_norm.isfinite().sum())
     return {"score": by_round[-1], "fooled": fooled, **details, "hardware": hardware(), "by_round": by_round}

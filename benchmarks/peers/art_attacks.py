@@ -42,7 +42,8 @@ class _Image:
         limit, found = len(self._answers) + queries, []
 
         def predict(pixels: np.ndarray) -> np.ndarray:
-            candidate = torch.from_numpy(pixels).float().nan_to_num(0.5).clamp(0, 1)
+            candidate = torch.from_numpy(pixels).float().clamp(0, 1)
+            candidate = self.original.where(candidate.isnan(), candidate)  # Square divides by zero on an empty patch
             if self.fools(candidate):
                 found.append(candidate)
             if found or len(self._answers) >= limit:
@@ -51,7 +52,7 @@ class _Image:
             return ((self.logits(candidate) / 4).softmax(1) if probabilities else self.logits(candidate)).numpy()
 
         model = BlackBoxClassifierNeuralNetwork(predict, self.original.shape[1:], self.classes, clip_values=(0, 1))
-        with suppress(_AttemptOverError):
+        with suppress(_AttemptOverError), np.errstate(divide="ignore", invalid="ignore"):
             attack(model, radius).generate(self.original.numpy(), np.eye(self.classes)[self.label.numpy()])
         return found[0] if found else None
 
