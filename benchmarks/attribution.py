@@ -63,7 +63,7 @@ def softmax_thresholds(model: Path, examples: list[Example], verdicts: list[Verd
     cascade = Cascade.load(model)
     labels = [*cascade.description.classes, OUTLIER]
     windows = torch.stack([read_window(example, cascade.description.window) for example in examples])
-    logits, _ = cascade.through_classifier(windows, lambda share: None)
+    logits, *_ = cascade.examine(windows, lambda share: None)
     results = {}
     for name, considered in (("known classes", logits[:, :-1]), ("with the outlier class", logits)):
         confidences, best = considered.softmax(1).max(1)
@@ -73,7 +73,7 @@ def softmax_thresholds(model: Path, examples: list[Example], verdicts: list[Verd
         ]
         gated = [ours if ours.stage == "autoencoder" else theirs for ours, theirs in zip(verdicts, plain, strict=True)]
         results[f"softmax {WRITE_UP_CONFIDENCE}, {name}"] = figures(examples, plain)
-        if cascade.autoencoders:
+        if gated != plain:
             results[f"gates, then softmax {WRITE_UP_CONFIDENCE}, {name}"] = figures(examples, gated)
     return results
 

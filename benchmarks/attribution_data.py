@@ -24,7 +24,7 @@ from redloop_models.forensics.attribution.windows import centre
 
 SIDE = 128
 CODES = 4096
-KNOWN_STAND_INS = {"stand-in-rar": "rar", "stand-in-taming": "taming", "stand-in-var": "var"}
+KNOWN_STAND_INS = {"stand-in-taming": "taming", "stand-in-var": "var"}
 UNSEEN_STAND_INS = {"unseen": "taming"}  # a known stand-in's twin: only the seed differs
 # Runs of files, so that no prompt and no photo is in two splits.
 SD_BLOCKS = {"train": slice(0, 90), "val": slice(90, 130), "test": slice(130, 200)}
@@ -53,7 +53,7 @@ def start_nearly_linear(autoencoder: Autoencoder) -> None:
             mixing = torch.nn.init.orthogonal_(torch.empty(module.weight.shape[:2]))[..., None, None]
             if "refiners" in name:
                 torch.nn.init.dirac_(module.weight)
-            elif name.endswith(("conv2", "proj_out")) and not autoencoder.layout.is_maskgit:
+            elif name.endswith(("conv2", "proj_out")):
                 module.weight.data.zero_()
             elif not name.endswith(("conv1", "conv2")) or "block.0" in name:
                 module.weight.data.mul_(0.3).add_(mixing * smooth if module.kernel_size == (3, 3) else mixing)
@@ -116,7 +116,7 @@ def main() -> None:
     write(read(photos[EXTRA_PHOTOS]), options.out / "photos")
 
     lessons = read(photos[STAND_IN_PHOTOS], 256)
-    for seed, (name, kind) in enumerate((KNOWN_STAND_INS | UNSEEN_STAND_INS).items()):
+    for seed, (name, kind) in enumerate((KNOWN_STAND_INS | UNSEEN_STAND_INS).items(), start=1):
         checkpoint, since = options.out / f"{name}.safetensors", time.process_time()
         if not checkpoint.exists():
             save_file(train_stand_in(kind, lessons, seed, options.steps).state_dict(), checkpoint)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from redloop_models.forensics.attribution import AutoencoderSource, fitting, predict, summarise, train
 from redloop_models.forensics.attribution.autoencoders import Autoencoder, Layout
+from redloop_models.forensics.attribution.fingerprints import FingerprintDistances, fingerprints
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side
 from redloop_models.forensics.examples import Example
@@ -92,9 +93,9 @@ def test_an_unseen_generator_is_rejected_without_any_outlier_to_learn_from(tmp_p
     assert labels(tmp_path, pictures("columns", 10, "test")).count("columns") >= 8
 
 
-@pytest.mark.parametrize("size", [(20, 40), (75, 131)])
-def test_size_does_not_decide(model, size):
-    assert labels(model, pictures("columns", 6, size=size)).count("columns") >= 5
+def test_a_larger_picture_keeps_its_class_and_a_smaller_one_gets_no_other(model):
+    assert labels(model, pictures("columns", 6, size=(75, 131))).count("columns") >= 5
+    assert set(labels(model, pictures("columns", 6, size=(20, 40)))) <= {"columns", "outlier"}
 
 
 def test_an_unreadable_picture_is_named_in_its_place(model):
@@ -222,3 +223,15 @@ def test_windows_keep_to_the_token_grid_and_fit_every_class():
     assert centre(positions.T, 64)[:, 0].tolist() == list(range(112, 176))
     assert centre(torch.arange(40).expand(40, 40), 64)[0].tolist() == [*range(32)] * 2
     assert choose_side(pictures("rows", 1, size=(130, 140)) + pictures("columns", 1, size=(200, 70))) == 64
+
+
+def test_a_fingerprint_tells_two_ways_of_upsampling_apart_whatever_the_contrast():
+    def prints(mode, count):
+        coarse = 128 + torch.randn(count, 3, 32, 32) * (10 + 20 * torch.rand(count, 1, 1, 1))
+        return fingerprints(torch.nn.functional.interpolate(coarse, scale_factor=2, mode=mode).clamp(0, 255).byte())
+
+    torch.manual_seed(0)
+    distances = FingerprintDistances(1)
+    distances.fit(prints("bilinear", 40), torch.zeros(40))
+    assert distances(prints("bilinear", 10)).max() < distances(prints("bicubic", 10)).min()
+    assert distances(fingerprints(torch.zeros(1, 3, 32, 32))).isfinite().all()

@@ -17,7 +17,7 @@ def draw(seed, *, signal_gap=0.0, logit_gap=0.0, distance_gap=0.0, count=60):
     signals = torch.randn(len(targets), 1, 3)
     signals[:, 0, 1] -= signal_gap * own[:, 0]
     logits, distances = torch.randn_like(own) + logit_gap * own, (torch.randn_like(own) - distance_gap * own)[:, :2]
-    return Evidence(signals, logits, distances), targets
+    return Evidence(signals, logits, distances[:, None].expand(-1, 2, -1)), targets
 
 
 def judged(**gaps):
@@ -41,8 +41,11 @@ def test_a_signal_that_overlaps_is_a_feature():
 
 def test_distance_rejects_what_the_classifier_is_sure_of():
     rules = calibrate(CLASSES, ["a"], *draw(0, logit_gap=10, distance_gap=10))
-    sure = Evidence(torch.zeros(2, 1, 3), torch.tensor([[0.0, 10, 0]] * 2), torch.tensor([[0.0, -10], [0, 0]]))
-    near, far = rules.decide(["near", "far"], sure)
+    close, distant = [0.0, -10], [0.0, 0]
+    distances = torch.tensor([[close, close], [close, distant], [distant, close]])
+    sure = Evidence(torch.zeros(3, 1, 3), torch.tensor([[0.0, 10, 0]] * 3), distances)
+    near, far, far_by_features = rules.decide([""] * 3, sure)
+    assert far_by_features.stage == "distance"
     assert (near.label, near.stage, far.label, far.stage) == ("b", "classifier", "outlier", "distance")
     assert near.score > 0.9 > 0.1 > far.score
 

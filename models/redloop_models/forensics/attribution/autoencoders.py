@@ -12,6 +12,7 @@ Kind = Literal["var", "rar", "taming", "sd"]
 
 _VAR_SCALES = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _VAR_REFINERS = 4
+_DISTANCES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,8 +157,10 @@ class Codebook(nn.Module):
 
     def forward(self, latent: Tensor) -> Tensor:
         codes = self.embedding.weight.detach()
-        distances = codes.square().sum(1) - 2 * latent.detach().movedim(1, -1) @ codes.T
-        return self.embedding(distances.argmin(-1)).movedim(-1, 1)
+        positions, lengths = latent.detach().movedim(1, -1), codes.square().sum(1)
+        parts = positions.flatten(0, 2).split(max(1, _DISTANCES_AT_ONCE // len(codes)))
+        nearest = torch.cat([lengths.addmm(part, codes.T, alpha=-2).min(1).indices for part in parts])
+        return self.embedding(nearest.view(positions.shape[:-1])).movedim(-1, 1)
 
 
 class _ScaleCodebook(Codebook):

@@ -14,7 +14,8 @@ from redloop_models.devices import choose_device, chunk_size, in_chunks
 from redloop_models.forensics.attribution.autoencoders import Autoencoder, Kind
 from redloop_models.forensics.attribution.checkpoints import build_autoencoder, fill
 from redloop_models.forensics.attribution.classifier import Classifier, choose_backbone
-from redloop_models.forensics.attribution.distances import ClassDistances
+from redloop_models.forensics.attribution.distances import FeatureDistances
+from redloop_models.forensics.attribution.fingerprints import FingerprintDistances, fingerprints
 from redloop_models.forensics.attribution.metric import OUTLIER
 from redloop_models.forensics.attribution.rules import Evidence, Rules
 from redloop_models.forensics.attribution.signals import SIGNALS, measure_signals
@@ -64,8 +65,16 @@ class Cascade:
     description: Description
     autoencoders: list[Autoencoder]
     classifier: Classifier
-    distances: ClassDistances
+    by_features: FeatureDistances
+    by_fingerprint: FingerprintDistances
     rules: Rules
+
+    @classmethod
+    def around(cls, description: Description, autoencoders: list[Autoencoder], classifier: Classifier) -> Self:
+        """With distances and rules that are yet to be set."""
+        known = len(description.classes)
+        distances = FeatureDistances(known, classifier.feature_count), FingerprintDistances(known)
+        return cls(description, autoencoders, classifier, *distances, Rules(description.classes, description.owners))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -82,21 +91,20 @@ class Cascade:
             ]
             with torch.device("meta"):
                 classifier = Classifier(choose_backbone(description.backbone, device), known + 1, pretrained=False)
-                distances = ClassDistances(known, classifier.feature_count)
-                rules = Rules(description.classes, description.owners)
-            for name, module in (("classifier", classifier), ("distances", distances), ("rules", rules)):
+                cascade = cls.around(description, autoencoders, classifier)
+            for name, module in cascade._parts.items():
                 fill(module, part(name))
-            if not (rules.spread > 0).all():
+            if not ((cascade.rules.spread > 0).all() and (cascade.by_fingerprint.deviations > 0).all()):
                 raise ValueError("a spread is not positive")
         except ValueError as error:
             raise ValueError(f"{folder.name} is no whole model from `redloop attribution train`: {error}") from error
-        return cls(description, autoencoders, classifier.to(device), distances, rules)
+        classifier.to(device)
+        return cascade
 
     def save(self, folder: Path) -> None:
-        parts = nn.ModuleDict({"classifier": self.classifier, "distances": self.distances, "rules": self.rules})
         autoencoders = nn.ModuleList(self.autoencoders).state_dict(prefix="autoencoders.")
         halved = {name: tensor.half() for name, tensor in autoencoders.items()}
-        save_model(folder, self.description, parts.state_dict() | halved)
+        save_model(folder, self.description, self._parts.state_dict() | halved)
 
     def through_autoencoder(
         self,
@@ -109,12 +117,20 @@ class Cascade:
         cost = side**2 * _AUTOENCODER_COST
         return self._in_chunks(lambda chunk: work(autoencoder, chunk, side), windows, cost, progress)
 
-    def through_classifier(self, windows: Tensor, progress: Callable[[float], None]) -> tuple[Tensor, Tensor]:
-        """Logits and features."""
-        examine = partial(self.classifier.examine, crop=self.description.crop)
-        joined = self._in_chunks(lambda chunk: torch.cat(examine(chunk), 1), windows, windows.shape[-1] ** 2, progress)
+    def examine(self, windows: Tensor, progress: Callable[[float], None]) -> tuple[Tensor, ...]:
+        """Logits, features and fingerprints."""
+
+        def work(chunk: Tensor) -> Tensor:
+            return torch.cat([*self.classifier.examine(chunk, self.description.crop), fingerprints(chunk)], dim=1)
+
         outputs = len(self.description.classes) + 1
-        return joined[:, :outputs], joined[:, outputs:]
+        joined = self._in_chunks(work, windows, self.description.window**2, progress)
+        return joined.tensor_split([outputs, outputs + self.classifier.feature_count], dim=1)
+
+    def evidence(self, windows: Tensor, signals: Tensor, progress: Callable[[float], None]) -> Evidence:
+        logits, features, prints = self.examine(windows, progress)
+        by_fingerprint = torch.cat([self.by_fingerprint(part) for part in prints.split(_BATCH)])
+        return Evidence(signals, logits, torch.stack([self.by_features(features), by_fingerprint], dim=1))
 
     def judge(self, names: Sequence[str], windows: Tensor, pulse: Callable[[], None]) -> list[Verdict]:
         """A picture that passes a gate is spared every later stage."""
@@ -130,10 +146,14 @@ class Cascade:
                 verdicts |= {row: self.rules.gated_verdict(names[row], index) for row in rows[passed].tolist()}
                 rows = rows[~passed]
         if remaining := rows.tolist():
-            logits, features = self.through_classifier(windows[rows], lambda _: pulse())
-            evidence = Evidence(signals[rows], logits, self.distances(features))
+            evidence = self.evidence(windows[rows], signals[rows], lambda _: pulse())
             verdicts.update(zip(remaining, self.rules.decide([names[row] for row in remaining], evidence), strict=True))
         return [verdicts[row] for row in range(len(names))]
+
+    @property
+    def _parts(self) -> nn.ModuleDict:
+        names = ("classifier", "by_features", "by_fingerprint", "rules")
+        return nn.ModuleDict({name: getattr(self, name) for name in names})
 
     @property
     def _device(self) -> torch.device:

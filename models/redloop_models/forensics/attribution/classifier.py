@@ -7,9 +7,9 @@ import timm
 import torch
 from timm.models.convnext import ConvNeXt
 from torch import Tensor, nn
-from torch.nn import functional
 
 from redloop_models.devices import mixed_precision
+from redloop_models.forensics.attribution.fingerprints import residuals
 
 SCRATCH = "scratch"  # a very small ConvNeXt with no pretrained weights, which needs no download
 _DEFAULT_BACKBONES = {"cuda": "convnext_base.fb_in22k_ft_in1k", "cpu": "convnext_atto.d2_in1k"}
@@ -55,7 +55,9 @@ class Classifier(nn.Module):
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         """The logits of uint8 crops, and the mean of every stage: early ones keep what the classes did not need."""
-        inputs = _with_residuals(crops.float()).contiguous(memory_format=torch.channels_last)
+        inputs = torch.cat([(crops.float() - 115) / 58, residuals(crops)], dim=1).contiguous(
+            memory_format=torch.channels_last
+        )
         with mixed_precision(crops.device):
             features, means = self.network.stem(inputs), []
             for stage in self.network.stages:
@@ -72,11 +74,3 @@ class Classifier(nn.Module):
         crops = torch.stack([windows[..., y : y + crop, x : x + crop] for y in starts for x in starts], dim=1)
         logits, features = self(crops.flatten(0, 1).to(next(self.parameters()).device))
         return logits.unflatten(0, crops.shape[:2]).mean(1).cpu(), features.unflatten(0, crops.shape[:2]).mean(1).cpu()
-
-
-def _with_residuals(pixels: Tensor) -> Tensor:
-    """A decoder's traces are a grey level or two deep. Compressing the residual keeps edges from drowning them."""
-    red, green, blue = pixels.unbind(1)
-    opponents = torch.stack([green, red - green, blue - green], dim=1)
-    residuals = opponents - functional.avg_pool2d(functional.pad(opponents, (1, 1, 1, 1), "replicate"), 3, stride=1)
-    return torch.cat([(pixels - 115) / 58, residuals.asinh()], dim=1)

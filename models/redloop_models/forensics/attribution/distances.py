@@ -6,7 +6,7 @@ from torch import Tensor, nn
 _SHRINKAGE = 0.1  # there are often fewer pictures than features
 
 
-class ClassDistances(nn.Module):
+class FeatureDistances(nn.Module):
     centres: Tensor
     whitening: Tensor
 

@@ -17,7 +17,7 @@ NO_GATE = -1e9
 class Evidence:
     signals: Tensor  # pictures x autoencoders x signals
     logits: Tensor  # pictures x (known classes, then the outlier)
-    distances: Tensor  # pictures x known classes
+    distances: Tensor  # pictures x (by features, by fingerprint) x known classes
 
     def __getitem__(self, rows: Tensor) -> "Evidence":
         return Evidence(self.signals[rows], self.logits[rows], self.distances[rows])
@@ -38,8 +38,8 @@ class Rules(nn.Module):
         super().__init__()
         self.classes = list(classes)
         self.owners = [self.classes.index(owner) for owner in owners]
-        # The measures are the distance from each class, and then every signal.
-        self.measure_owners = [*range(len(classes)), *(owner for owner in self.owners for _ in SIGNALS)]
+        # The measures are the two distances from each class, and then every signal.
+        self.measure_owners = [*range(len(classes))] * 2 + [owner for owner in self.owners for _ in SIGNALS]
         shapes = {
             "gates": (len(owners), len(SIGNALS)),
             "trust": (),
@@ -96,4 +96,4 @@ class Rules(nn.Module):
 
 
 def measures_of(evidence: Evidence) -> Tensor:
-    return torch.cat([evidence.distances, evidence.signals.flatten(1)], dim=1)
+    return torch.cat([evidence.distances.flatten(1), evidence.signals.flatten(1)], dim=1)

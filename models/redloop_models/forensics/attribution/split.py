@@ -7,6 +7,7 @@ from redloop_models.forensics.attribution.metric import OUTLIER, class_of
 from redloop_models.forensics.examples import Example
 
 _MIN_PICTURES = 4
+_MAX_HELD_OUT = 100  # of a class that has no val
 
 
 def split_examples(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
@@ -32,7 +33,7 @@ def split_examples(examples: Sequence[Example]) -> tuple[list[Example], list[Exa
             train, val = val[: len(val) // 2], val[len(val) // 2 :]
         elif not val:
             # From the start, because extra generated pictures come last and are less like those to be judged.
-            count = max(len(train) // 4, 2)
+            count = min(max(len(train) // 4, 2), _MAX_HELD_OUT)
             train, val = train[count:], train[:count]
         fitted += train
         held_out += val

@@ -20,10 +20,9 @@ from redloop_models.forensics.attribution.cascade import (
 )
 from redloop_models.forensics.attribution.checkpoints import AutoencoderSource, load_autoencoder
 from redloop_models.forensics.attribution.classifier import Classifier, choose_backbone, choose_crop
-from redloop_models.forensics.attribution.distances import ClassDistances
 from redloop_models.forensics.attribution.fitting import Sample, fit_classifier
 from redloop_models.forensics.attribution.metric import OUTLIER, summarise
-from redloop_models.forensics.attribution.rules import NO_GATE, Evidence, Rules
+from redloop_models.forensics.attribution.rules import NO_GATE
 from redloop_models.forensics.attribution.signals import SIGNALS, measure_signals, reconstruct, signal_side
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side, empty_windows, read_window
@@ -80,11 +79,11 @@ def train(
         supervisor=_during(supervisor, fit_from, 0.9),
     )
 
-    _, features = cascade.through_classifier(fitted_windows, _during(supervisor, 0.9, 0.95).progress)
+    _, features, prints = cascade.examine(fitted_windows, _during(supervisor, 0.9, 0.95).progress)
     known = fitted_targets < len(description.classes)
-    cascade.distances.fit(features[known], fitted_targets[known])
-    logits, features = cascade.through_classifier(held_out_windows, _during(supervisor, 0.95, 0.98).progress)
-    evidence = Evidence(signals, logits, cascade.distances(features))
+    cascade.by_features.fit(features[known], fitted_targets[known])
+    cascade.by_fingerprint.fit(prints, fitted_targets)
+    evidence = cascade.evidence(held_out_windows, signals, _during(supervisor, 0.95, 0.98).progress)
     calibration = (description.classes, description.owners, evidence, held_out_targets)
     verdicts = verdicts_out_of_fold(*calibration, _during(supervisor, 0.98, 1).progress)
     cascade.rules = calibrate(*calibration)
@@ -123,8 +122,7 @@ def _untrained(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
         classifier = Classifier(backbone, len(classes) + 1, pretrained=True).to(device)
-    distances = ClassDistances(len(classes), classifier.feature_count)
-    return Cascade(description, autoencoders, classifier, distances, Rules(classes, description.owners))
+    return Cascade.around(description, autoencoders, classifier)
 
 
 def _during(supervisor: Supervisor, start: float, stop: float) -> Supervisor:
