@@ -39,7 +39,7 @@ def test_every_round_keeps_each_images_state_and_logits(store, mock):
 def test_a_bad_row_costs_one_slot_and_not_a_query(laptop, mock, fault):
     mock.script.append(fault)
     originals, _ = sample_images()
-    campaign_id = start_campaign(laptop, mock, rounds=2)
+    campaign_id = start_campaign(laptop, mock, rounds=3)
     drive(laptop, campaign_id)
     assert sum(any(np.array_equal(sent, each) for each in originals) for sent in mock.queries[1].images) == 1
     assert all(image.clean_prediction is not None for image in Results(laptop, campaign_id).images)
