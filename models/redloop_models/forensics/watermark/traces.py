@@ -73,5 +73,8 @@ class TrainingSet:
 
 
 def _outline(picture: np.ndarray) -> Tensor:
-    green = torch.tensor(np.asarray(Image.fromarray(picture[1]).resize((32, 32)))).float()
+    plane = Image.fromarray(picture[1])
+    # Without this, small pictures that share a fine mark would look like copies of each other.
+    coarse = plane.reduce(4) if min(plane.size) < 4 * 32 else plane
+    green = torch.tensor(np.asarray(coarse.resize((32, 32)))).float()
     return functional.normalize(torch.cat([green.diff(dim=0).flatten(), green.diff(dim=1).flatten()]), dim=0)
