@@ -24,7 +24,8 @@ from redloop_models.forensics.attribution import OUTLIER, AutoencoderSource, pre
 from redloop_models.forensics.attribution.cascade import Cascade
 from redloop_models.forensics.attribution.windows import read_window
 from redloop_models.forensics.examples import Example, for_evaluation, for_training, open_examples
-from redloop_models.forensics.interface import Summary, Supervisor, Verdict
+from redloop_models.forensics.interface import Verdict
+from redloop_models.supervision import Summary, Supervisor
 
 RESULTS = Path(__file__).parent / "results" / "attribution.json"
 WRITE_UP_CONFIDENCE = 0.92

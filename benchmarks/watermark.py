@@ -22,7 +22,6 @@ from PIL import Image
 
 from arena import hardware
 from redloop_models.forensics.examples import Example, open_examples
-from redloop_models.forensics.interface import UNSUPERVISED, Supervisor
 from redloop_models.forensics.watermark import predict, train
 from redloop_models.forensics.watermark.detector import Detector
 from redloop_models.forensics.watermark.fine_tuning import Budget
@@ -30,6 +29,7 @@ from redloop_models.forensics.watermark.fitting import fit_detector, folds
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.metrics import summarise_scores
 from redloop_models.forensics.watermark.traces import Traces, TrainingSet
+from redloop_models.supervision import UNSUPERVISED, Supervisor
 
 RESULTS = Path(__file__).parent / "results" / "watermark.json"
 ALARM = 0.5  # the score that is meant to flag 1% of clean pictures

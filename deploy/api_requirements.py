@@ -3,8 +3,10 @@
 import tomllib
 from pathlib import Path
 
+WORKERS_ONLY = ("huggingface", "opencv", "pycocotools", "scikit", "scipy", "timm", "torch", "transformers")
+
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
 for requirement in project["dependencies"] + extras["cluster"] + extras["s3"]:
-    if not requirement.startswith(("torch", "timm", "scikit-image")):
+    if not requirement.startswith(WORKERS_ONLY):
         print(requirement)

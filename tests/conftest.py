@@ -1,8 +1,10 @@
 import pytest
 import torch
+from filelock import FileLock
 
 from redloop.settings import Settings
 from redloop.store import Store
+from support.detection import train_detector
 from support.servers import Postgres
 from support.target import MockTarget
 
@@ -21,6 +23,17 @@ def postgres():
     server = Postgres()
     yield server
     server.close()
+
+
+@pytest.fixture(scope="session")
+def detector_file(tmp_path_factory, worker_id):
+    """Trained once, for all of pytest's processes."""
+    own = tmp_path_factory.getbasetemp()
+    path = (own if worker_id == "master" else own.parent) / "shapes.pth"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            train_detector(path)
+    return path
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

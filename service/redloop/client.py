@@ -23,8 +23,10 @@ from redloop.schemas.campaigns import (
     Override,
     RoundView,
 )
-from redloop.schemas.forensics import AttributionTraining, FileView, NewJob, Scoring, VerdictView, WatermarkTraining
+from redloop.schemas.evaluations import Dag, Survival, SurvivalCampaign, SurvivalPhotos, SweepCost, SweepOptions
+from redloop.schemas.forensics import AttributionTraining, FileView, Scoring, VerdictView, WatermarkTraining
 from redloop.schemas.inputs import DatasetView, SurrogateView
+from redloop.schemas.jobs import NewJob
 from redloop.schemas.service import ErrorBody, IssuedToken, JobDetail, JobView, Page, TokenView, WorkerView
 from redloop.schemas.states import CampaignState, Role
 from redloop.schemas.targets import NewTarget, TargetChange, TargetView
@@ -32,11 +34,16 @@ from redloop.schemas.targets import NewTarget, TargetChange, TargetView
 __all__ = [
     "AttributionTraining",
     "Client",
+    "Dag",
     "NewCampaign",
     "NewTarget",
     "Override",
     "Scoring",
     "ServerError",
+    "Survival",
+    "SurvivalCampaign",
+    "SurvivalPhotos",
+    "SweepOptions",
     "TargetChange",
     "WatermarkTraining",
 ]
@@ -166,6 +173,10 @@ class Client:
     def export(self, campaign_id: int, name: str) -> bytes:
         return self._send("GET", f"campaigns/{campaign_id}/exports/{name}").content
 
+    def sweep_cost(self, campaign_id: int, options: SweepOptions | None = None) -> SweepCost:
+        """What a `SurvivalCampaign` job would spend."""
+        return self._one(SweepCost, "GET", f"campaigns/{campaign_id}/sweep-cost", params=dict(options or {}))
+
     def images(self, campaign_id: int, **filters: Filter) -> Iterator[ImageView]:
         return self._all(ImageView, f"campaigns/{campaign_id}/images", filters)
 
@@ -177,7 +188,7 @@ class Client:
         return self._one(ImageView, "PUT", path, json=wanted.model_dump(mode="json"))
 
     def upload_file(self, path: Path | str) -> FileView:
-        """For an attribution or watermark job. A folder is zipped first."""
+        """For a job. A folder is zipped first."""
         return self._upload(FileView, "files", Path(path))
 
     def files(self, **filters: Filter) -> Iterator[FileView]:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from redloop import jobs
 from redloop.errors import Conflict
-from redloop.schemas.forensics import NewJob
+from redloop.schemas.jobs import NewJob
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import File, Job

@@ -16,7 +16,7 @@ from redloop.store.tables import Campaign, Job, Worker
 
 MAX_ATTEMPTS = 5
 MAX_LOG = 64_000
-UNFINISHED = Job.state.in_([JobState.QUEUED, JobState.RUNNING])
+UNFINISHED = Job.state.in_([JobState.QUEUED, JobState.RUNNING, JobState.WAITING])
 EXPIRED = select(Job).where(Job.state == JobState.RUNNING, Job.lease_until < now())
 _OLDEST_QUEUED = select(Job).where(Job.state == JobState.QUEUED).order_by(Job.campaign_id.is_(None), Job.id).limit(1)
 
@@ -55,12 +55,27 @@ def heartbeat(store: Store, attempt: Job, progress: float, log: str = "") -> Non
 def finishing(store: Store, attempt: Job, result: dict[str, Any] | None = None) -> Iterator[Session]:
     """The one transaction in which a job's effects count."""
     with store.write() as session:
-        if attempt.campaign_id is not None:
-            session.get(Campaign, attempt.campaign_id, with_for_update={"key_share": True})
-        job = _held(session, attempt)
+        job = _held_with_campaign(session, attempt)
         _end(job, JobState.DONE)
         job.progress, job.error, job.result = 1, None, result
         yield session
+
+
+@contextmanager
+def waiting(store: Store, attempt: Job) -> Iterator[Session]:
+    """As `finishing`, but the job only leaves its worker until `stop_waiting`."""
+    with store.write() as session:
+        job = _held_with_campaign(session, attempt)
+        job.state, job.attempt_token, job.worker, job.dispatched_at = JobState.WAITING, None, None, now()
+        job.attempts, job.progress, job.error = 0, 0, None
+        yield session
+
+
+def stop_waiting(job: Job, failure: str | None = None) -> None:
+    if failure is None:
+        job.state, job.dispatched_at = JobState.QUEUED, None
+    else:
+        _give_up_attempt(job, failure, retry=False)
 
 
 def fail(store: Store, attempt: Job, reason: str, log: str = "", *, retry: bool) -> None:
@@ -110,6 +125,13 @@ def _held(session: Session, attempt: Job) -> Job:
     if job is None or job.attempt_token != attempt.attempt_token:
         raise LeaseLost
     return job
+
+
+def _held_with_campaign(session: Session, attempt: Job) -> Job:
+    """The campaign is always locked first, so that nobody deadlocks."""
+    if attempt.campaign_id is not None:
+        session.get(Campaign, attempt.campaign_id, with_for_update={"key_share": True})
+    return _held(session, attempt)
 
 
 def _give_up_attempt(job: Job, reason: str, *, retry: bool) -> None:

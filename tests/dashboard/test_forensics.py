@@ -15,13 +15,13 @@ from support.target import KEY
 def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, options, figure):
     write_data_set(tmp_path / "data")
     client.create_target(NewTarget(name="judge", url=mock.url, task="task", key=KEY))
-    visitor.sign_in(at="/forensics")
+    visitor.sign_in(at="/evaluations")
     visitor.button("Upload a file").click()
     visitor.dialog.get_by_label("File").set_input_files(shutil.make_archive(tmp_path / task, "zip", tmp_path / "data"))
     visitor.submit("Upload")
 
     for verb, fields in (("train", options), ("evaluate", {})):
-        visitor.open("/forensics", "Forensics")
+        visitor.open("/evaluations", "Evaluations")
         visitor.button("Start a job").click()
         visitor.fill({"Job": f"{task}-{verb}"} | fields)
         visitor.submit("Start")

@@ -17,8 +17,9 @@ from redloop_models.forensics.attribution.fingerprints import FingerprintDistanc
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import Supervisor, Verdict
+from redloop_models.forensics.interface import Verdict
 from redloop_models.images import BadImages
+from redloop_models.supervision import Supervisor
 
 TRACES = {
     "rows": lambda y, x: y % 2,

@@ -14,13 +14,14 @@ from safetensors.torch import load, load_file, save, save_file
 from scipy.ndimage import gaussian_filter
 
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import Supervisor, Verdict
+from redloop_models.forensics.interface import Verdict
 from redloop_models.forensics.watermark import dual_stream, fine_tuning, predict, summarise, train, training
 from redloop_models.forensics.watermark.fitting import folds
 from redloop_models.forensics.watermark.fusion import Calibration, calibrate, fuse
 from redloop_models.forensics.watermark.grouping import find_groups
 from redloop_models.forensics.watermark.traces import TrainingSet
 from redloop_models.images import BadImages
+from redloop_models.supervision import Supervisor
 
 SIDE = 64
 PATTERN = np.random.default_rng(0).normal(0, 2, (SIDE, SIDE, 3))

@@ -8,7 +8,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from redloop.store.blobs import Blobs
-from redloop_models.forensics.interface import Supervisor
+from redloop_models.supervision import Supervisor
 
 
 def with_checkpoints(supervisor: Supervisor, blobs: Blobs, folder: str) -> Supervisor:

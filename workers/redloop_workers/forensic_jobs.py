@@ -1,6 +1,5 @@
 """Attribution and watermark jobs: fetch the files, run, and store the model, or the CSV and the verdicts."""
 
-import re
 import shutil
 import tempfile
 from dataclasses import asdict
@@ -13,45 +12,33 @@ from sqlalchemy import insert
 
 from redloop import files
 from redloop.schemas.forensics import AttributionTraining, Scoring, Task, WatermarkTraining
-from redloop.store import find, tables
+from redloop.store import tables
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import Summary, Supervisor, Verdict
-from redloop_workers import forensics
+from redloop_models.forensics.interface import Verdict
+from redloop_models.supervision import Summary, Supervisor
+from redloop_workers import forensics, job_files
 from redloop_workers.attempt import Attempt
-from redloop_workers.checkpoints import with_checkpoints
 
 _THUMBNAIL = (3, 64, 64)
 
 
 def run(attempt: Attempt) -> None:
     store, request = attempt.store, files.REQUEST.validate_python(attempt.job.payload)
-    checkpoints = f"{attempt.job.folder}/checkpoints"
-    supervisor = with_checkpoints(Supervisor(progress=attempt.progress, log=attempt.log), store.blobs, checkpoints)
+    assert isinstance(request, AttributionTraining | WatermarkTraining | Scoring)
+    supervisor = job_files.supervisor_of(attempt)
     with tempfile.TemporaryDirectory() as name:
         scratch, verdicts = Path(name), list[dict[str, Any]]()
-        paths = {file_id: _fetch(attempt, file_id, scratch) for file_id in set(request.files)}
+        paths = job_files.fetch(attempt, request.files, scratch)
         if isinstance(request, Scoring):
             summary, made = _score(attempt, request, paths, scratch, supervisor, verdicts)
         else:
             summary, made = _train(request, paths, scratch, supervisor)
-        with made.open("rb") as content:
-            output = files.stored(store, str(attempt.job.folder), made.name, content)
-    output.job_id = attempt.job.id
+        output = job_files.stored(attempt, made)
     with attempt.finishing(summary) as session:
         session.add(output)
         if verdicts:
             session.execute(insert(tables.Verdict), verdicts)
-    store.blobs.delete(checkpoints)
-
-
-def _fetch(attempt: Attempt, file_id: int, scratch: Path) -> Path:
-    with attempt.store.read() as session:
-        file = find(session, tables.File, file_id)
-    # The name is kept for messages and for its suffix, but it is the uploader's, so it chooses no folder.
-    path = scratch / str(file_id) / (re.sub(r"[^\w.-]", "_", file.name[-60:]).lstrip(".") or "file")
-    path.parent.mkdir()
-    attempt.store.blobs.download(file.blob, path)
-    return path
+    store.blobs.delete(job_files.checkpoints_of(attempt))
 
 
 def _train(

@@ -1,22 +1,21 @@
 """Attribution and watermark detection on files. The command line and the jobs both come through here."""
 
 import csv
-import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from redloop.errors import BadInput
+from redloop.errors import BadInput, as_bad_input
 from redloop.exports.files import as_text
 from redloop.schemas.forensics import AttributionOptions, AutoencoderKind, Task, WatermarkOptions
 from redloop_models.forensics import attribution, watermark
 from redloop_models.forensics.examples import Example, for_evaluation, for_prediction, for_training, open_examples
-from redloop_models.forensics.interface import Summary, Supervisor, Verdict
+from redloop_models.forensics.interface import Verdict
 from redloop_models.forensics.model_files import FILES
-from redloop_models.images import open_collection
+from redloop_models.supervision import Summary, Supervisor
+from redloop_workers.model_folders import model_folder
 
 
 def train_attribution(
@@ -28,7 +27,7 @@ def train_attribution(
     photos: Path | None,
     autoencoders: Sequence[tuple[AutoencoderKind, str, Path | None]],
 ) -> Summary:
-    with _as_bad_input(), ExitStack() as opened:
+    with as_bad_input(), ExitStack() as opened:
         examples = for_training(opened.enter_context(open_examples(dataset)))
         if extra is not None:
             more = for_training(
@@ -48,7 +47,7 @@ def train_attribution(
 
 
 def train_watermark(dataset: Path, out: Path, options: WatermarkOptions, supervisor: Supervisor) -> Summary:
-    with _as_bad_input(), open_examples(dataset) as examples:
+    with as_bad_input(), open_examples(dataset) as examples:
         return watermark.train(
             for_training(examples),
             out,
@@ -71,7 +70,7 @@ def score(
 ) -> Summary:
     """Predict, and with `labelled` measure too. An unreadable picture is logged and counted, and gets no row."""
     detector = attribution if task == "attribution" else watermark
-    with _as_bad_input(), open_examples(images) as found, _model_folder(model) as folder:
+    with as_bad_input(), open_examples(images) as found, model_folder(model, FILES) as folder:
         examples = for_evaluation(found) if labelled else for_prediction(found)
         truths, verdicts = [], []
         for example, verdict in zip(examples, detector.predict(folder, examples, supervisor=supervisor), strict=True):
@@ -97,26 +96,3 @@ def _write_table(path: Path, column: str, verdicts: Sequence[Verdict]) -> None:
         writer.writerow(["image_name", column])
         writer.writerows([as_text(verdict.name), as_text(getattr(verdict, column))] for verdict in verdicts)
     partial.replace(path)
-
-
-@contextmanager
-def _model_folder(model: Path) -> Iterator[Path]:
-    """A model is a folder, or the zip of one that a job made."""
-    if model.is_dir():
-        yield model
-        return
-    with tempfile.TemporaryDirectory() as scratch, open_collection(model) as members:
-        (folder := Path(scratch, model.name)).mkdir()
-        for name, opener in members.items():
-            if Path(name).name in FILES:
-                with opener() as source, (folder / Path(name).name).open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
-        yield folder
-
-
-@contextmanager
-def _as_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise BadInput(str(error)) from error

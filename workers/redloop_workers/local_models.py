@@ -57,10 +57,26 @@ def _onnx(source: str, spec: TargetSpec) -> Model:
     return predict
 
 
+def torch_module(source: str) -> torch.nn.Module:
+    """From `FILE.py:NAME`, for an attack that needs gradients."""
+    try:
+        found = _named(source)
+    except Exception as error:
+        raise BadInput(f"{source} cannot be loaded: {error}") from error
+    if not isinstance(found, torch.nn.Module):
+        raise BadInput(f"{source} is a {type(found).__name__}, and must be a torch.nn.Module")
+    return found
+
+
 def _python(source: str) -> Model:
+    found = _named(source)
+    return _torch(found) if isinstance(found, torch.nn.Module) else lambda batch: np.asarray(found(batch))
+
+
+def _named(source: str) -> Any:
     file, _, name = source.rpartition(":")
     sys.path.append(str(Path(file).absolute().parent))  # for the modules beside it
     found: Any = runpy.run_path(file).get(name)
     if not callable(found):
         raise ValueError(f"the file has no module or function called {name!r}")
-    return _torch(found) if isinstance(found, torch.nn.Module) else lambda batch: np.asarray(found(batch))
+    return found

@@ -17,7 +17,7 @@ from redloop import jobs
 from redloop.errors import RedloopError
 from redloop.store import Store
 from redloop.store.tables import Campaign, Dataset, Job
-from redloop_workers import crafting, forensic_jobs, inputs
+from redloop_workers import crafting, evaluation_jobs, forensic_jobs, inputs, sweep_jobs
 from redloop_workers.attempt import Attempt
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,10 @@ HANDLERS: dict[str, Callable[[Attempt], None]] = {
     "assemble": crafting.assemble,
     "read-images": inputs.read_upload,
     "load-surrogate": inputs.check_surrogate,
+    "dag": evaluation_jobs.run,
+    "survival": evaluation_jobs.run,
+    "survival-photos": evaluation_jobs.run,
+    "survival-campaign": sweep_jobs.run,
     **{
         f"{task}-{verb}": forensic_jobs.run
         for task in ("attribution", "watermark")

@@ -11,9 +11,17 @@ __all__ = ["BadImages", "ImageSet", "decode_picture", "open_collection", "read_i
 
 
 def read_images(
-    path: Path | str, *, size: tuple[int, int] | None = None, channels: int | None = None, name: str | None = None
+    path: Path | str,
+    *,
+    size: tuple[int, int] | None = None,
+    channels: int | None = None,
+    name: str | None = None,
+    limit: int | None = None,
 ) -> ImageSet:
-    """`size` is width and height. `name` is what the user calls the file, if that is not its path."""
+    """`size` is width and height. `name` is what the user calls the file, if that is not its path.
+
+    With `limit`, only the first so many images are kept.
+    """
     path, name = Path(path), name or str(path)
     suffix = Path(name).suffix.lower()
     try:
@@ -23,9 +31,9 @@ def read_images(
             raise BadImages(f"it is over the limit of {MAX_FILE_BYTES // 2**30} GB; use fewer images")
         if path.is_dir() or suffix == ".zip":
             with open_collection(path) as files:
-                return read_collection(files, size, channels)
+                return read_collection(files, size, channels, limit)
         if suffix in (".pt", ".pth", ".npz"):
-            return read_arrays(path, is_torch=suffix != ".npz", size=size, channels=channels)
+            return read_arrays(path, is_torch=suffix != ".npz", size=size, channels=channels, limit=limit)
         raise BadImages("give a .pt or .npz file, a folder of pictures or a .zip of one")
     except OSError as error:
         raise BadImages(f"{name}: {error.strerror or error}") from error

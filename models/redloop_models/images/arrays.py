@@ -20,7 +20,9 @@ _ROUNDING = 1e-5
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def read_arrays(path: Path, *, is_torch: bool, size: tuple[int, int] | None, channels: int | None) -> ImageSet:
+def read_arrays(
+    path: Path, *, is_torch: bool, size: tuple[int, int] | None, channels: int | None, limit: int | None
+) -> ImageSet:
     arrays = (load_pt if is_torch else load_npz)(path, {name for names in _NAMES.values() for name in names})
     images, labels, ids = (_pick(arrays, role) for role in _NAMES)
     if images is None:
@@ -28,11 +30,17 @@ def read_arrays(path: Path, *, is_torch: bool, size: tuple[int, int] | None, cha
     images = _channels_first(images, None if labels is None else labels.size)
     check_size(*images.shape)
     width, height = size or (images.shape[3], images.shape[2])
-    check_size(len(images), channels or images.shape[1], height, width)
+    check_size(len(images[:limit]), channels or images.shape[1], height, width)
     numbers, class_names = (None, None) if labels is None else _labels(labels, len(images))
     image_ids, names = _ids(ids, len(images))
-    pixels = _reshaped(_unit_range(images), (width, height), channels)
-    return ImageSet(pixels=pixels, ids=image_ids, names=names, labels=numbers, class_names=class_names)
+    pixels = _reshaped(_unit_range(images[:limit]), (width, height), channels)
+    return ImageSet(
+        pixels=pixels,
+        ids=image_ids[:limit],
+        names=names[:limit],
+        labels=numbers and numbers[:limit],
+        class_names=class_names,
+    )
 
 
 def _pick(arrays: Arrays, role: str) -> np.ndarray | None:

@@ -40,15 +40,16 @@ def open_collection(path: Path, *, keep: Collection[str] = ()) -> Iterator[Files
             yield _tidy([(_member_name(member), partial(archive.open, member)) for member in members], keep)
 
 
-def read_collection(files: Files, size: tuple[int, int] | None, channels: int | None) -> ImageSet:
+def read_collection(files: Files, size: tuple[int, int] | None, channels: int | None, limit: int | None) -> ImageSet:
     names = [name for name in files if _is_picture(name)]
     if not names:
         raise BadImages(f"there are no pictures in it ({', '.join(SUFFIXES[:3])} and the like)")
-    if len(names) > MAX_IMAGES:
+    if len(names[:limit]) > MAX_IMAGES:
         raise BadImages(f"{len(names):,} pictures are over the limit of {MAX_IMAGES:,}; split them")
     sheets = [name for name in files if PurePosixPath(name).name.casefold() == "labels.csv"]
     words = _label_words(files, names, sheets)
     labels, class_names = (None, None) if words is None else number_classes(words)
+    names, labels = names[:limit], labels and labels[:limit]
 
     sizes, greys = zip(*(peek(name, files[name]) for name in names), strict=True)
     width, height = size or Counter(sizes).most_common(1)[0][0]

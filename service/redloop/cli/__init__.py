@@ -10,13 +10,27 @@ import typer
 from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
-from redloop.cli import campaigns, forensics, practice, run, serve, service, submit, surrogates, targets
+from redloop.cli import (
+    campaigns,
+    evaluations,
+    forensics,
+    practice,
+    run,
+    serve,
+    service,
+    submit,
+    surrogates,
+    sweep,
+    targets,
+)
 from redloop.errors import RedloopError, one_line
 from redloop.schemas.fields import explain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (run.run, practice.demo, practice.practice, submit.submit, serve.serve, serve.worker, serve.migrate):
     app.command()(command)
+for evaluation in (evaluations.dag, evaluations.survival, evaluations.survival_photos, sweep.survival_campaign):
+    app.command()(evaluation)
 for listing in (service.workers, service.audit):
     app.command()(listing)
 app.add_typer(targets.app, name="target")

@@ -9,8 +9,10 @@ from redloop.cli.campaign_file import with_goal
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.progress import Progress
 from redloop.cli.remote import AsJson, Limit, group, print_rows, server
+from redloop.cli.sweep import Yes, agreed, sweep_flags
 from redloop.exports.files import export_names
 from redloop.schemas.campaigns import CampaignView, NewCampaign, Override
+from redloop.schemas.evaluations import SweepOptions
 from redloop.schemas.states import CampaignState, Phase
 
 app = group("Drive campaigns on a server.")
@@ -105,6 +107,15 @@ def export(campaign: int, out: Annotated[Path, typer.Option(help="The folder to 
     for name, content in files.items():
         (out / name).write_bytes(content)
     print(f"Wrote {', '.join(files)} to {out}")
+
+
+@app.command()
+@sweep_flags
+def survival(campaign: int, given: Flags, yes: Yes = False) -> None:
+    """Start a job that puts its examples, transformed, to its target. The cost is shown first."""
+    client, options = server(), SweepOptions.model_validate(given)
+    job = client.start_job(agreed(campaign, options, client.sweep_cost(campaign, options), yes))
+    print(f"Started job {job.id}.")
 
 
 def _say(campaign: CampaignView) -> None:

@@ -47,7 +47,8 @@ def _flag(name: str, flag: str, field: FieldInfo) -> Any:
     text = field.description or ""
     if not field.is_required() and field.default not in (None, [], False):
         is_duration = name.endswith("_every") or name == "timeout"
-        text += f" [default: {format_duration(field.default) if is_duration else field.default}]"
+        default = ", ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+        text += f" [default: {format_duration(field.default) if is_duration else default}]"
     if bool in kinds:
         return Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=text, show_default=False)]
     option = typer.Option(f"--{flag}", help=text, metavar="|".join(choices) or flag.upper(), show_default=False)

@@ -1,26 +1,20 @@
 """`redloop attribution` and `redloop watermark`, on this machine."""
 
-import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from redloop.cli.flags import Flags, flags_from
-from redloop.cli.reading import file_digest, require_writable
+from redloop.cli.reading import require_writable
 from redloop.cli.remote import group
+from redloop.cli.supervising import resumable, supervised
 from redloop.errors import BadInput
 from redloop.schemas.forensics import AttributionOptions, AutoencoderKind, Task, WatermarkOptions
-from redloop.settings import Settings
-from redloop.store.blobs import Blobs
 
 if TYPE_CHECKING:
-    from redloop_models.forensics.interface import Summary, Supervisor
+    from redloop_models.supervision import Summary
 
 attribution = group("Tell which generator made each image.")
 watermark = group("Detect invisible watermarks.")
@@ -49,7 +43,7 @@ def train_attribution(
     """Train the cascade. After a crash or Ctrl-C, the same command resumes."""
     options, sources = AttributionOptions.model_validate(given), [_autoencoder(each) for each in autoencoder or []]
     inputs = [dataset, extra, photos, *(path for _, _, path in sources)]
-    with _training(out, f"attribution {options!r} {autoencoder}", inputs) as supervisor:
+    with resumable(out, f"attribution {options!r} {autoencoder}", inputs) as supervisor:
         from redloop_workers import forensics
 
         summary = forensics.train_attribution(dataset, out, options, supervisor, extra, photos, sources)
@@ -61,7 +55,7 @@ def train_attribution(
 def train_watermark(dataset: Dataset, out: ModelOut, given: Flags) -> None:
     """Train on a folder `clean` and any others, which are marked. After a crash or Ctrl-C, the same command resumes."""
     options = WatermarkOptions.model_validate(given)
-    with _training(out, f"watermark {options!r}", [dataset]) as supervisor:
+    with resumable(out, f"watermark {options!r}", [dataset]) as supervisor:
         from redloop_workers import forensics
 
         summary = forensics.train_watermark(dataset, out, options, supervisor)
@@ -79,7 +73,7 @@ def _add_scoring(app: typer.Typer, task: Task, table: Path) -> None:
         require_writable(out.parent)
         from redloop_workers import forensics
 
-        with _supervised() as supervisor:
+        with supervised() as supervisor:
             summary = forensics.score(task, model, images, supervisor, table=out, labelled=False)
         print(f"Wrote {summary['images']} rows to {out}")
         raise typer.Exit(bool(summary["unreadable"]))
@@ -95,7 +89,7 @@ def _add_scoring(app: typer.Typer, task: Task, table: Path) -> None:
             require_writable(out.parent)
         from redloop_workers import forensics
 
-        with _supervised() as supervisor:
+        with supervised() as supervisor:
             summary = forensics.score(task, model, dataset, supervisor, table=None, labelled=True)
         print(_headline(summary))
         for name, figures in summary["by_class"].items():
@@ -126,29 +120,3 @@ def _autoencoder(text: str) -> tuple[AutoencoderKind, str, Path | None]:
     if file and not Path(file).is_file():
         raise BadInput(f"--autoencoder {text}: there is no file {file}")
     return kind, label, Path(file) if file else None
-
-
-@contextmanager
-def _supervised() -> Iterator["Supervisor"]:
-    from redloop_models.forensics.interface import Supervisor
-
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=1)
-        yield Supervisor(progress=lambda share: bar.update(task, completed=share), log=console.print)
-
-
-@contextmanager
-def _training(out: Path, settings: str, inputs: list[Path | None]) -> Iterator["Supervisor"]:
-    """Checkpoints are kept under a digest of all the inputs, so that a changed one starts afresh."""
-    require_writable(out)
-    from redloop_workers.checkpoints import with_checkpoints
-
-    digest = hashlib.sha256(settings.encode())
-    for root in filter(None, inputs):
-        for path in sorted(filter(Path.is_file, root.rglob("*"))) if root.is_dir() else [root]:
-            digest.update(f"{path.relative_to(root)!r} {file_digest(path)}".encode())
-    blobs = Blobs(str(Settings().home.absolute() / "checkpoints"))
-    with _supervised() as supervisor:
-        yield with_checkpoints(supervisor, blobs, digest.hexdigest())
-    blobs.delete(digest.hexdigest())

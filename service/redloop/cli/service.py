@@ -18,7 +18,7 @@ from redloop.settings import Settings
 from redloop.store import Store
 
 dataset = group("A server's data sets.")
-file = group("What a server's attribution and watermark jobs take and make.")
+file = group("What a server's jobs take and make.")
 job = group("A server's jobs.")
 token = group("Who may use a server.")
 
@@ -61,7 +61,7 @@ def list_files(job: int | None = None, as_json: AsJson = False) -> None:
 
 @file.command()
 def download(file: int, out: Annotated[Path, typer.Option(dir_okay=False)]) -> None:
-    """Fetch a model or a CSV."""
+    """Fetch what a job made."""
     require_writable(out.parent)
     out.write_bytes(server().download(file))
 
@@ -74,9 +74,9 @@ def delete_file(file: int) -> None:
 
 @job.command()
 def start(
-    kind: Annotated[str, typer.Argument(help="attribution or watermark, then -train, -predict or -evaluate")],
+    kind: Annotated[str, typer.Argument(help="Such as dag, survival, watermark-train or attribution-predict")],
     images: Annotated[int, typer.Option(help="A file's id")],
-    model: Annotated[int | None, typer.Option(help="A file's id")] = None,
+    model: Annotated[str | None, typer.Option(help="A file's id, or a published model's name")] = None,
     options: Annotated[str, typer.Option(help='Further fields of the request, such as {"epochs": 3}')] = "{}",
 ) -> None:
     """Prints the job's id."""

@@ -20,7 +20,7 @@ export const ROUTES = [
   [/^\/campaigns\/(?<id>\d+)$/, campaignPage],
   [/^\/campaigns\/(?<id>\d+)\/images\/(?<position>\d+)$/, imagePage],
   [/^\/compare$/, comparePage],
-  [/^\/forensics$/, filesPage],
+  [/^\/evaluations$/, filesPage],
   [/^\/datasets$/, datasetsPage],
   [/^\/targets$/, targetsPage],
   [/^\/surrogates$/, surrogatesPage],

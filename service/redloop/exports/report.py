@@ -3,18 +3,15 @@
 import base64
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from importlib.metadata import version
 from statistics import median
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from redloop.durations import format_duration
 from redloop.exports import report_charts
 from redloop.exports.pictures import amplified_difference, png
-from redloop.exports.report_charts import figure, percent, spread
+from redloop.exports.report_charts import spread
 from redloop.exports.results import Results
+from redloop.exports.templates import render
 from redloop.schemas.campaigns import ImageView
 from redloop.schemas.states import Action
 
@@ -23,21 +20,6 @@ _MOST_PICTURE_VALUES = 4 * 3 * 224**2  # of the originals; with their two compan
 _LONGEST_SIDE = 320
 _MOST_CLASSES = 15
 _MOST_CALLS = 40
-
-_TEMPLATES = Environment(
-    loader=PackageLoader("redloop.exports", "report_templates"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters |= {
-    "figure": figure,
-    "percent": percent,
-    "duration": format_duration,
-    "count": "{:,}".format,
-    "moment": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
-}
 
 
 @dataclass
@@ -59,7 +41,8 @@ def report_html(results: Results) -> bytes:
     names = dict(enumerate(campaign.class_names or []))
     queries = [call for call in results.calls if call.action == Action.QUERY]
     classes = _by_class(results.images)
-    page = _TEMPLATES.get_template("campaign.html").render(
+    return render(
+        "campaign.html",
         campaign=campaign,
         target=results.target,
         summary=results.summary,
@@ -74,10 +57,7 @@ def report_html(results: Results) -> bytes:
         queries=queries[-_MOST_CALLS:],
         query_count=len(queries),
         rounds={each.number: each for each in results.rounds},
-        written_at=datetime.now(UTC),
-        version=version("redloop"),
     )
-    return page.encode()
 
 
 def _examples(results: Results) -> list[_Example]:

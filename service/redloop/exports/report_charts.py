@@ -29,12 +29,13 @@ class Axis:
 class Chart:
     x: Axis
     y: Axis
-    points: list[tuple[float, float]]
+    lines: list[list[tuple[float, float]]]
+    dotted: bool = False  # at every point, and not only the last
 
     @property
-    def placed(self) -> list[tuple[float, float]]:
+    def placed(self) -> list[list[tuple[float, float]]]:
         """From the top left, as SVG counts."""
-        return [(round(self.x.at(x), 2), round(100 - self.y.at(y), 2)) for x, y in self.points]
+        return [[(round(self.x.at(x), 2), round(100 - self.y.at(y), 2)) for x, y in line] for line in self.lines]
 
 
 def figure(value: float | None) -> str:
@@ -43,8 +44,8 @@ def figure(value: float | None) -> str:
     return np.format_float_positional(value, precision=4, fractional=False, trim="-")
 
 
-def percent(share: float) -> str:
-    return f"{round(100 * share, 1):g}%"
+def percent(share: float | None) -> str:
+    return figure(None) if share is None else f"{round(100 * share, 1):g}%"
 
 
 def spread(items: Sequence[Item], most: int) -> list[Item]:
@@ -58,7 +59,7 @@ def robustness_chart(curve: Sequence[CurvePoint]) -> Chart:
     for point in spread(curve, _MOST_POINTS):
         points += [(point.l2, share), (point.l2, point.share_fooled)]
         share = point.share_fooled
-    return Chart(x, _linear(1, label=percent), [*points, (x.values[-1], share)])
+    return Chart(x, _linear(1, label=percent), [[*points, (x.values[-1], share)]])
 
 
 def score_chart(rounds: Sequence[RoundView]) -> Chart:
@@ -66,7 +67,15 @@ def score_chart(rounds: Sequence[RoundView]) -> Chart:
     scores = [score for _, score in points] or [0]
     is_wide = 0 < 10 * min(scores) < max(scores)
     y = _logarithmic(min(scores), max(scores)) if is_wide else _linear(max(scores))
-    return Chart(_linear(rounds[-1].number if rounds else 1, least_step=1), y, spread(points, _MOST_POINTS))
+    return Chart(_linear(rounds[-1].number if rounds else 1, least_step=1), y, [spread(points, _MOST_POINTS)])
+
+
+def rate_chart(lines: Sequence[Sequence[tuple[float, float | None]]]) -> Chart:
+    """Rates at the same rising strengths. An undefined one is left out."""
+    strengths = [strength for strength, _ in lines[0]]
+    x = Axis(strengths, lambda value: 100 * (value - strengths[0]) / (strengths[-1] - strengths[0]), figure)
+    known = [[(strength, rate) for strength, rate in line if rate is not None] for line in lines]
+    return Chart(x, _linear(1, label=percent), known, dotted=True)
 
 
 def _linear(most: float, *, least_step: float = 0, label: Callable[[float], str] = figure) -> Axis:

@@ -34,7 +34,8 @@ class Results:
             self.surrogates = [find(session, Surrogate, each).name for each in self.campaign.surrogate_ids]
             spent = select(Round).where(Round.campaign_id == campaign_id, Round.phases.is_not(None))
             self.rounds = [RoundView.model_validate(row) for row in session.scalars(spent.order_by(Round.number))]
-            calls = session.scalars(select(Call).filter_by(campaign_id=campaign_id).order_by(Call.id))
+            own = select(Call).where(Call.campaign_id == campaign_id, Call.round.is_not(None))  # not a sweep's
+            calls = session.scalars(own.order_by(Call.id))
             self.calls = [CallView.model_validate(call) for call in calls]
 
     @cached_property
@@ -52,6 +53,7 @@ class Results:
         changes = [image.l2 for image in self.images if image.l2]
         delivered = [call for call in self.calls if call.action == Action.SUBMIT and call.outcome == Outcome.ANSWERED]
         return {
+            "id": campaign.id,
             "name": campaign.name,
             "state": campaign.state,
             "score": campaign.score,

@@ -6,6 +6,7 @@ from redloop.store.tables import Campaign, Image
 
 _LEAST_SKILL = 0.2  # how far from chance toward perfect the clean accuracy must be
 _ENOUGH_IMAGES = 10
+_TRUST = "If the labels are right, go on with --trust-labels."
 
 
 def label_problem(campaign: Campaign, images: Sequence[Image]) -> str | None:
@@ -20,7 +21,9 @@ def label_problem(campaign: Campaign, images: Sequence[Image]) -> str | None:
     return misfit(pairs, campaign.classes or 2, highest=highest, trusted=campaign.options.trust_labels)
 
 
-def misfit(pairs: Sequence[tuple[int, int]], classes: int, *, highest: int, trusted: bool = False) -> str | None:
+def misfit(
+    pairs: Sequence[tuple[int, int]], classes: int, *, highest: int, trusted: bool = False, way_out: str = _TRUST
+) -> str | None:
     """`pairs` are a label and the clean prediction; `highest` is the highest class that the user named."""
     right = sum(label == prediction for label, prediction in pairs)
     hint = ""
@@ -35,6 +38,6 @@ def misfit(pairs: Sequence[tuple[int, int]], classes: int, *, highest: int, trus
         hint = hint or " Check the order of the classes, and the layout, range and normalisation that the target takes."
         return (
             f"The target agrees with only {right} of {len(pairs)} labels on the clean images, which is near "
-            f"chance, so a score would mean nothing.{hint} If the labels are right, go on with --trust-labels."
+            f"chance, so a score would mean nothing.{hint} {way_out}"
         )
     return None

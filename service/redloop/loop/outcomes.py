@@ -1,13 +1,14 @@
 """What a reply, or its absence, means for the gate, the budget and the campaign."""
 
 import logging
+from functools import partial
 from typing import cast
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from redloop.errors import one_line
-from redloop.loop import calls, gate, grading, rounds, throttling
+from redloop.loop import calls, gate, grading, rounds, sweeping, throttling
 from redloop.schemas.states import Action, CampaignState, Outcome, RoundState
 from redloop.schemas.targets import Output
 from redloop.store import Store, find
@@ -51,7 +52,9 @@ def settle(store: Store, call_id: int) -> None:
             return
         call.outcome, call.detail = _classify(reply)
         call.status, call.finished_at = reply.status, time_now(session)
-        if campaign is not None and call.action == Action.QUERY:
+        if campaign is not None and call.round is None:
+            sweeping.settle(session, call, partial(_answers, campaign, call, reply), advice(call))
+        elif campaign is not None and call.action == Action.QUERY:
             _settle_query(session, campaign, call, reply)
         elif call.action == Action.SUBMIT and call.outcome == Outcome.ANSWERED:
             call.remote_score = submission_score(reply.body)
@@ -63,7 +66,7 @@ def settle(store: Store, call_id: int) -> None:
             shut = gate.lock(session, call.account, call.action)
             learnt = throttling.observed_cooldown(session, call) if campaign and reply.status != 429 else 0
             _reopen(shut, call, reply, call.finished_at, learnt)
-            if campaign is not None and campaign.state == CampaignState.RUNNING:
+            if campaign is not None and campaign.state == CampaignState.RUNNING and call.round is not None:
                 _report(session, campaign, call, shut)
     if campaign is None and call.reply_blob.startswith("campaigns/"):  # deleted while the call was out
         store.blobs.delete(call.reply_blob)
@@ -96,25 +99,28 @@ def _settle_query(session: Session, campaign: Campaign, call: Call, reply: Reply
         spent.state = RoundState.READY
         campaign.queries -= 1
         return
-    answers = None
-    if call.outcome == Outcome.ANSWERED:
-        try:
-            answers = _read(session, campaign, spent, reply)
-        except BadReply as error:
-            call.outcome, call.detail = Outcome.FAILED, one_line(error)
-        except Exception as error:  # whatever a target sends, the gate must open again
-            log.exception("Could not read the reply to call %d", call.id)
-            call.outcome, call.detail = Outcome.FAILED, one_line(repr(error))
-    if answers is not None and not answers.usable.all():
-        call.detail = f"{(~answers.usable).sum()} of {len(answers.logits)} rows were missing or unusable"
-    grading.close_round(session, campaign, spent, answers)
-
-
-def _read(session: Session, campaign: Campaign, spent: Round, reply: Reply) -> Answers:
     image_ids = [image.image_id for image in rounds.images_of(session, campaign.id)]
     ids = rounds.wire_ids(rounds.Offer.model_validate(spent.plan).positions, image_ids)
-    spec = campaign.target.spec
-    return read_answers(spec, reply_rows(spec, reply.body, ids), cast(Output | None, campaign.output), campaign.classes)
+    grading.close_round(session, campaign, spent, _answers(campaign, call, reply, ids))
+
+
+def _answers(campaign: Campaign, call: Call, reply: Reply, ids: list[int]) -> Answers | None:
+    """A reply that cannot be read fails its call."""
+    if call.outcome != Outcome.ANSWERED:
+        return None
+    spec, output = campaign.target.spec, cast(Output | None, campaign.output)
+    try:
+        answers = read_answers(spec, reply_rows(spec, reply.body, ids), output, campaign.classes)
+    except BadReply as error:
+        call.outcome, call.detail = Outcome.FAILED, one_line(error)
+        return None
+    except Exception as error:  # whatever a target sends, the gate must open again
+        log.exception("Could not read the reply to call %d", call.id)
+        call.outcome, call.detail = Outcome.FAILED, one_line(repr(error))
+        return None
+    if not answers.usable.all():
+        call.detail = f"{(~answers.usable).sum()} of {len(answers.logits)} rows were missing or unusable"
+    return answers
 
 
 def _reopen(shut: Gate, call: Call, reply: Reply, time: float, learnt: float) -> None:

@@ -15,9 +15,9 @@ from sqlalchemy.orm import aliased, contains_eager, raiseload
 
 from redloop import jobs
 from redloop.errors import one_line
-from redloop.loop import calls, departures, gate, outcomes, progression
+from redloop.loop import calls, departures, gate, outcomes, progression, sweeping
 from redloop.loop.calls import Outgoing
-from redloop.schemas.states import Action, CampaignState, Outcome, RoundState
+from redloop.schemas.states import Action, CampaignState, JobState, Outcome, RoundState
 from redloop.store import Store
 from redloop.store.clock import now
 from redloop.store.tables import Call, Campaign, Gate, Job, Round, Target
@@ -30,7 +30,8 @@ _LONGEST_REST = 0.5
 
 # Built once: building a statement takes longer than running it.
 _QUIET_CALLS = select(Call.id).where(Call.outcome == Outcome.SENDING, Call.sent_at < now() - 1)
-_ALARMS = select(now(), jobs.EXPIRED.exists(), _QUIET_CALLS.exists())
+_SWEEPING = Job.state == JobState.WAITING
+_ALARMS = select(now(), jobs.EXPIRED.exists(), _QUIET_CALLS.exists(), select(Job.id).where(_SWEEPING).exists())
 _QueryGate, _SubmissionGate = aliased(Gate), aliased(Gate)
 _STUCK = select(Job.id).where(Job.round_id == Round.id, progression.ENDED_BADLY).exists()
 _RUNNING = (
@@ -43,6 +44,14 @@ _RUNNING = (
         _SubmissionGate, and_(_SubmissionGate.account == Target.account, _SubmissionGate.action == Action.SUBMIT)
     )
     .where(Campaign.state == CampaignState.RUNNING)
+    .options(contains_eager(Campaign.target), raiseload(Campaign.dataset))
+)
+_SWEEPS = (
+    select(Job.id, Job.dispatched_at, Campaign, Gate)
+    .join_from(Job, Campaign)
+    .join(Campaign.target)
+    .outerjoin(Gate, and_(Gate.account == Target.account, Gate.action == Action.QUERY))
+    .where(_SWEEPING)
     .options(contains_eager(Campaign.target), raiseload(Campaign.dataset))
 )
 
@@ -93,9 +102,10 @@ class Scheduler:
 
     def tick(self) -> None:
         with self.store.read() as session:
-            clock, any_lease_over, any_call_quiet = session.execute(_ALARMS).one()
+            clock, any_lease_over, any_call_quiet, any_sweep = session.execute(_ALARMS).one()
             unsettled = session.scalars(_QUIET_CALLS).all() if any_call_quiet else []
             running = session.execute(_RUNNING).all()
+            sweeps = session.execute(_SWEEPS).all() if any_sweep else []
         if any_lease_over:
             jobs.reap(self.store)
         for call_id in unsettled:
@@ -118,6 +128,11 @@ class Scheduler:
                 queues.setdefault((target.account, Action.SUBMIT), []).append(waiting)
             if self._drives(campaign) and (stuck or progression.is_due(campaign, current)):
                 self._guarded(partial(progression.advance, self.store, campaign.id))
+        for job_id, since, campaign, query_gate in sweeps:
+            wait = gate.opens_in(query_gate, campaign.target.spec.query_every, clock)
+            rest = min(rest, wait)
+            waiting = _Waiting(since or 0, wait, campaign, partial(sweeping.begin_query, self.store, job_id))
+            queues.setdefault((campaign.target.account, Action.QUERY), []).append(waiting)
         for place, queue in queues.items():
             self._serve(place, sorted(queue, key=lambda waiting: waiting.since))
         self._last_tick = time.monotonic()

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from redloop.schemas.fields import Id, Name, Shown, Written
+from redloop.schemas.fields import Id, Name, Seed, Shown, Written
 from redloop.schemas.states import Action, CampaignState, Outcome, Phase, RoundState
 from redloop.schemas.targets import MAX_CLASSES, Output
 
@@ -18,7 +18,7 @@ ClassIndex = Annotated[int, Field(ge=0, lt=MAX_CLASSES)]
 class CampaignOptions(Written):
     strategy: Literal["learned", "lock-and-ram"] = "learned"
     effort: float = Field(1, ge=0.05, le=100, description="Computation a round, as a multiple of the default")
-    seed: int = Field(0, ge=0, le=2**31 - 1)
+    seed: Seed = 0
     eight_bit: bool | None = Field(None, description="Query 8-bit pixels. Default: when the images are picture files")
     goal: ClassIndex | Name | list[ClassIndex] | None = Field(
         None, description="Makes the campaign targeted: one class for all images, or one for each"
@@ -135,7 +135,7 @@ class CallView(Shown):
     outcome: Outcome
     campaign_id: int | None
     target_id: int | None
-    round: int | None
+    round: int | None = Field(description="Null for a check, a CSV or a query of a survival sweep")
     url: str
     request_sha256: str
     request_bytes: int

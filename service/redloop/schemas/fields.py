@@ -24,6 +24,8 @@ Duration = Annotated[
 ]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=PLAIN_TEXT)]
 Id = Annotated[int, Field(ge=1, le=MAX_ID)]
+FileId = Annotated[Id, Field(description="A file's id")]
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
 class Written(BaseModel):

@@ -1,20 +1,19 @@
 """Attribution and watermark jobs, the files that they take and make, and their verdicts."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from redloop.schemas.fields import Id, Name, Shown, Written
+from redloop.schemas.fields import FileId, Id, Name, Seed, Shown, Written
 
 Task = Literal["attribution", "watermark"]
 AutoencoderKind = Literal["var", "rar", "taming", "sd"]
-FileId = Annotated[Id, Field(description="A file's id")]
 
 
 class _TrainingOptions(Written):
     epochs: int | None = Field(None, ge=1, le=1000, description="Default: what suits the device")
-    seed: int = Field(0, ge=0, le=2**31 - 1)
+    seed: Seed = 0
 
 
 class AttributionOptions(_TrainingOptions):
@@ -68,9 +67,6 @@ class Scoring(Written):
     @property
     def files(self) -> list[int]:
         return [self.model, self.images]
-
-
-NewJob = Annotated[AttributionTraining | WatermarkTraining | Scoring, Field(discriminator="kind")]
 
 
 class FileView(Shown):

@@ -28,6 +28,7 @@ class RoundState(StrEnum):
 class JobState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
+    WAITING = "waiting"  # for its queries to pass the gate, and on no worker
     DONE = "done"
     FAILED = "failed"
     CANCELLED = "cancelled"

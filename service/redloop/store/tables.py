@@ -274,7 +274,7 @@ class Job(Base):
     round_id: Mapped[int | None] = mapped_column(ForeignKey("rounds.id", ondelete="SET NULL"), index=True)
     dataset_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id", ondelete="CASCADE"), index=True)
     surrogate_id: Mapped[int | None] = mapped_column(ForeignKey("surrogates.id", ondelete="CASCADE"), index=True)
-    folder: Mapped[str | None] = mapped_column(doc="For the blobs of a job that belongs to nothing else")
+    folder: Mapped[str | None] = mapped_column(doc="For the blobs of a job that a request started")
     created_at: Mapped[Created]
 
     state: Mapped[JobState] = mapped_column(default=JobState.QUEUED, index=True)
@@ -282,7 +282,7 @@ class Job(Base):
     attempt_token: Mapped[str | None]
     worker: Mapped[str | None]
     lease_until: Mapped[float | None]
-    dispatched_at: Mapped[float | None]
+    dispatched_at: Mapped[float | None] = mapped_column(doc="To the broker; while it waits, of its last query")
     started_at: Mapped[float | None]
     finished_at: Mapped[float | None]
     progress: Mapped[float] = mapped_column(default=0)
@@ -297,6 +297,23 @@ class Job(Base):
     @property
     def thumbnails_blob(self) -> str:
         return f"{self.folder}/thumbnails"
+
+    def example_blob(self, number: int) -> str:
+        return f"{self.folder}/examples/{number}"
+
+
+class SweepQuery(Base):
+    """One query of a campaign's examples under transformations. Its answers outlive its job."""
+
+    __tablename__ = "sweep_queries"
+
+    id: Mapped[Serial]
+    campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="SET NULL"), index=True)
+    call_id: Mapped[int | None] = mapped_column(ForeignKey("calls.id"), index=True)
+    blob: Mapped[str]
+    slots: Mapped[list[Any]] = mapped_column(JSON, doc="Each a `sweeps.Slot`")
+    ranks: Mapped[list[int | None] | None] = mapped_column(JSON(none_as_null=True), doc="Of each slot's true class")
 
 
 class File(Base):

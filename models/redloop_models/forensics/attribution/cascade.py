@@ -21,9 +21,10 @@ from redloop_models.forensics.attribution.rules import Evidence, Rules
 from redloop_models.forensics.attribution.signals import SIGNALS, measure_signals
 from redloop_models.forensics.attribution.windows import MAX_SIDE, MIN_SIDE, read_window
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import UNSUPERVISED, Supervisor, Verdict
+from redloop_models.forensics.interface import Verdict
 from redloop_models.forensics.model_files import Header, load_model, save_model
 from redloop_models.images import BadImages
+from redloop_models.supervision import UNSUPERVISED, Supervisor
 
 MAX_CLASSES = 1000
 MAX_AUTOENCODERS = 16

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from redloop_models.forensics.attribution.classifier import Classifier
-from redloop_models.forensics.interface import Supervisor
+from redloop_models.supervision import Supervisor
 
 _BATCH = 32
 _WARM_UP = 0.1

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import mean
 
-from redloop_models.forensics.interface import Summary, Verdict
+from redloop_models.forensics.interface import Verdict
+from redloop_models.supervision import Summary
 
 OUTLIER = "outlier"
 FALSE_POSITIVE_COST = 5

@@ -27,7 +27,7 @@ from redloop_models.forensics.attribution.signals import SIGNALS, measure_signal
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side, empty_windows, read_window
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import UNSUPERVISED, Summary, Supervisor
+from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
 
 DEFAULT_EPOCHS = 30
 _ROWS_A_CHECKPOINT = 64

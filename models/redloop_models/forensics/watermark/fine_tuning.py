@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from redloop_models.devices import choose_device
-from redloop_models.forensics.interface import Supervisor
 from redloop_models.forensics.watermark.dual_stream import LARGEST_SIDE, DualStream
 from redloop_models.forensics.watermark.metrics import detection_rate
 from redloop_models.forensics.watermark.tensor_groups import flatten, group
+from redloop_models.supervision import Supervisor
 
 BATCH, ACCUMULATION = 16, 2
 PATIENCE = 5  # epochs

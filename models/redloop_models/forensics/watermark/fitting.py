@@ -6,13 +6,13 @@ import torch
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
-from redloop_models.forensics.interface import Supervisor
 from redloop_models.forensics.watermark.detector import Detector
 from redloop_models.forensics.watermark.fine_tuning import Budget, Crops, fine_tune
 from redloop_models.forensics.watermark.fusion import Calibration, Expert, calibrate
 from redloop_models.forensics.watermark.residual import ResidualExpert
 from redloop_models.forensics.watermark.template import TemplateExpert
 from redloop_models.forensics.watermark.traces import TrainingSet
+from redloop_models.supervision import Supervisor
 
 FOLDS = 5
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from redloop_models.forensics.interface import Summary, Verdict
+from redloop_models.forensics.interface import Verdict
+from redloop_models.supervision import Summary
 
 _RESAMPLES = 1000
 _CURVE_POINTS = 200

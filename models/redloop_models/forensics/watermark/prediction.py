@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import UNSUPERVISED, Supervisor, Verdict
+from redloop_models.forensics.interface import Verdict
 from redloop_models.forensics.watermark.detector import Detector
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.traces import Traces
 from redloop_models.images import BadImages
+from redloop_models.supervision import UNSUPERVISED, Supervisor
 
 
 def predict(model: Path, examples: Sequence[Example], *, supervisor: Supervisor = UNSUPERVISED) -> Iterator[Verdict]:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from redloop_models.devices import choose_device
 from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import UNSUPERVISED, Summary, Supervisor
 from redloop_models.forensics.watermark.dual_stream import SMALLEST_SIDE
 from redloop_models.forensics.watermark.fine_tuning import BUDGETS, Budget
 from redloop_models.forensics.watermark.fitting import FOLDS, fit_detector, folds, within
@@ -19,6 +18,7 @@ from redloop_models.forensics.watermark.metrics import is_marked, summarise_scor
 from redloop_models.forensics.watermark.traces import TrainingSet
 from redloop_models.images.image_set import some
 from redloop_models.images.pictures import peek
+from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
 
 # Of clean pictures, and of marked ones
 FEWEST = 10

@@ -1,11 +1,12 @@
 """Campaigns, their rounds and their exports."""
 
 import mimetypes
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
-from redloop import campaigns, views
+from redloop import campaigns, sweeps, views
 from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
 from redloop.exports.files import ExportName, export
 from redloop.exports.results import Results
@@ -18,6 +19,7 @@ from redloop.schemas.campaigns import (
     NewCampaign,
     RoundView,
 )
+from redloop.schemas.evaluations import SweepCost, SweepOptions
 from redloop.schemas.service import Page
 from redloop.schemas.states import Action, CampaignState, RoundState
 from redloop.store import Store, find
@@ -112,6 +114,13 @@ def robustness_curve(campaign_id: PathId, store: TheStore) -> list[CurvePoint]:
     """The share of images fooled by a change of at most each L2."""
     with store.snapshot() as session:
         return views.robustness_curve(session, campaign_id)
+
+
+@router.get("/{campaign_id}/sweep-cost")
+def sweep_cost(campaign_id: PathId, options: Annotated[SweepOptions, Query()], store: TheStore) -> SweepCost:
+    """What a job of the kind survival-campaign would spend."""
+    with store.snapshot() as session:
+        return sweeps.cost(session, campaign_id, options)
 
 
 @router.get("/{campaign_id}/exports/{name}", response_class=Response, responses={200: {"content": {"*/*": {}}}})

@@ -59,7 +59,7 @@ export const uploadSurrogate = () =>
 export const uploadFile = () =>
   showForm({
     title: "Upload a file",
-    intro: "A zip of pictures, a zipped model, or a CSV of predictions, of up to 2 GB.",
+    intro: "A zip of pictures, a model, COCO annotations or a CSV of predictions, of up to 2 GB.",
     verb: "Upload",
     fields: () => fileField(),
     submit: ({ file }, transfer) => upload("/files", { name: file.name }, file, transfer),

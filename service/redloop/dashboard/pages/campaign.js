@@ -4,8 +4,9 @@ import { className, count, countdown, figure, imageSize, moment, NONE, percent, 
 import { go, href } from "../core/router.js";
 import { can } from "../core/session.js";
 import { cancelCampaign, changeBudget } from "../forms/campaign.js";
+import { sweepCampaign } from "../forms/jobs.js";
 import { button, menu } from "../parts/actions.js";
-import { facts, heading, link, meter, stat } from "../parts/blocks.js";
+import { facts, heading, link, meter, notes, stat } from "../parts/blocks.js";
 import { curveChart, loadRun, phaseChart, scoreChart } from "../parts/campaign-charts.js";
 import { confirmDeletion, showDialog } from "../parts/dialog.js";
 import { imageGrid, loadImages } from "../parts/image-grid.js";
@@ -31,6 +32,7 @@ function controls(campaign) {
   const { id, name, state } = campaign;
   const [path, operates] = [`/campaigns/${id}`, can("operator")];
   const [isRunning, isOpen] = [state === "running", ["running", "paused"].includes(state)];
+  const hasEnded = ["finished", "cancelled"].includes(state);
   const remove = () =>
     confirmDeletion(name, path, "Its examples and history go too. Its calls stay in the audit log.", () => go("/"));
   return [
@@ -50,6 +52,7 @@ function controls(campaign) {
       link("/jobs", "Its jobs", { campaign_id: id }),
       link("/audit", "Its calls", { campaign_id: id }),
       operates && (isOpen || state === "finished") && button("Change the budget", () => changeBudget(campaign)),
+      operates && hasEnded && button("Measure what survives", () => sweepCampaign(campaign)),
       operates && isOpen && button("Cancel campaign", () => cancelCampaign(campaign), { look: "trouble" }),
       operates && button("Delete", remove, { look: "trouble" }),
     ),
@@ -131,11 +134,7 @@ export const campaignPage = {
       problem && notice(state === "running" ? "warn" : "bad", `${sentence(problem)} `, calls),
       headline(campaign, age),
       h("div.cards.three", scoreChart([run]), curveChart([run]), phaseChart(run)),
-      campaign.notes.length > 0 &&
-        h(
-          "ul.notes.muted",
-          campaign.notes.map((note) => h("li", note)),
-        ),
+      notes(campaign.notes),
       imageGrid(campaign, images, route),
     ];
   },

@@ -11,10 +11,15 @@ import { resultView } from "../results/index.js";
 
 const nameOf = (job) => `${job.kind} #${job.id}`;
 
+function consequence({ round, kind }) {
+  if (round) return "This pauses its campaign, which you can resume.";
+  return kind === "survival-campaign" ? "Its answers are kept for the next sweep." : "Its work so far is lost.";
+}
+
 const cancel = (job) =>
   showForm({
     title: `Cancel ${nameOf(job)}?`,
-    intro: job.round ? "This pauses its campaign, which you can resume." : "Its work so far is lost.",
+    intro: consequence(job),
     verb: "Cancel job",
     danger: true,
     submit: () => post(`/jobs/${job.id}/cancel`),
@@ -42,12 +47,12 @@ export const jobPage = {
   view: ({ job, extra }, route) => [
     heading(
       { title: nameOf(job), status: job.state, trail: [link("/jobs", "Jobs")] },
-      can("operator") && ["queued", "running"].includes(job.state) && button("Cancel job", () => cancel(job)),
+      can("operator") && !job.finished_at && button("Cancel job", () => cancel(job)),
     ),
     job.error &&
       notice(
         job.state === "failed" ? "bad" : "warn",
-        job.state !== "failed" && "An attempt ended: ",
+        { failed: "", waiting: "The last query: " }[job.state] ?? "An attempt ended: ",
         sentence(job.error),
       ),
     job.state === "done" && resultView(job.kind).view(job, extra, route),

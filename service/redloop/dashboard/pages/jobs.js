@@ -5,7 +5,7 @@ import { jobSubject, timeTaken } from "../parts/job-facts.js";
 import { chip, filter, getPage, listing } from "../parts/lists.js";
 import { empty } from "../parts/states.js";
 
-const STATES = [["", "All states"], "queued", "running", "done", "failed", "cancelled"];
+const STATES = [["", "All states"], "queued", "running", "waiting", "done", "failed", "cancelled"];
 
 const COLUMNS = [
   ["Job", (job) => stacked(link(`/jobs/${job.id}`, `${job.kind} #${job.id}`), job.error, "trouble"), "main"],

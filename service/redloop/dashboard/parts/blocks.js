@@ -5,7 +5,7 @@ import { href } from "../core/router.js";
 
 const TONES = {
   good: ["finished", "done", "ready", "answered", "alive", "active"],
-  live: ["running", "reading", "sending"],
+  live: ["running", "reading", "sending", "waiting"],
   warn: ["paused", "unknown", "lost"],
   bad: ["failed", "refused", "unreachable", "gone"],
   ram: ["ram"],
@@ -38,6 +38,13 @@ export const card = (title, about, ...content) =>
 export const stat = (label, value, ...detail) => h("div.stat", h("dt", label), h("dd.value", value), h("dd", detail));
 
 export const meter = (share, label) => h("progress", { max: 1, value: share, "aria-label": label });
+
+export const notes = (lines) =>
+  lines.length > 0 &&
+  h(
+    "ul.notes.muted",
+    lines.map((note) => h("li", note)),
+  );
 
 /** A cell of two lines. */
 export const stacked = (first, second, tone = "muted") =>

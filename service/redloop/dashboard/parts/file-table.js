@@ -4,7 +4,7 @@ import { apiUrl } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bytes, moment } from "../core/format.js";
 import { can } from "../core/session.js";
-import { submitTable } from "../forms/forensics.js";
+import { submitTable } from "../forms/jobs.js";
 import { rowButton } from "./actions.js";
 import { link } from "./blocks.js";
 import { confirmDeletion } from "./dialog.js";

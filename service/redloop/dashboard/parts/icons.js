@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 const PATHS = {
   campaigns: "M2 2v12h12M5 4l2.5 5L10 10.5l4 .5",
   compare: "M2 13c5 0 3-10 12-10M2 13c8 0 6-5 12-5",
-  forensics: "M7 2a5 5 0 1 0 0 10A5 5 0 0 0 7 2M10.5 10.5L14 14",
+  evaluations: "M7 2a5 5 0 1 0 0 10A5 5 0 0 0 7 2M10.5 10.5L14 14",
   datasets: "M2 3h12v10H2zM2 11l4-4 3 3 2-2 3 3",
   targets: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2M8 6a2 2 0 1 0 0 4 2 2 0 0 0 0-4",
   surrogates: "M8 2l6 3-6 3-6-3zM2 8l6 3 6-3M2 11l6 3 6-3",

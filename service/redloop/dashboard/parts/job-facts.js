@@ -7,7 +7,7 @@ export function jobSubject(job) {
   if (job.campaign_id) return [campaignLink(job.campaign_id), job.round && `, round ${job.round}`];
   if (job.dataset_id) return link("/datasets", `Data set ${job.dataset_id}`);
   if (job.surrogate_id) return link("/surrogates", `Surrogate ${job.surrogate_id}`);
-  return link("/forensics", "Forensics");
+  return link("/evaluations", "Evaluations");
 }
 
 export const timeTaken = ({ started_at, finished_at }) =>

@@ -8,7 +8,7 @@ import { attempt } from "./actions.js";
 import { icon } from "./icons.js";
 
 const MENU = {
-  Evaluate: { campaigns: "Campaigns", compare: "Compare", forensics: "Forensics" },
+  Evaluate: { campaigns: "Campaigns", compare: "Compare", evaluations: "Evaluations" },
   Inputs: { datasets: "Data sets", targets: "Targets", surrogates: "Surrogates" },
   Service: { jobs: "Jobs", workers: "Workers", audit: "Audit log", tokens: "Tokens" },
 };

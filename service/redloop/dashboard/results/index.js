@@ -2,9 +2,11 @@
 //   view(job, extra, route)  describes a finished job's result
 //   load(job, route, extra)  optional; fetches `extra`, and is given the last one so that it can keep it
 
+import { dagResult } from "./dag.js";
 import { forensicsResult } from "./forensics.js";
 import { plainResult } from "./plain.js";
 import { readImagesResult } from "./read-images.js";
+import { survivalResult } from "./survival.js";
 
 const VIEWS = {
   "read-images": readImagesResult,
@@ -14,6 +16,10 @@ const VIEWS = {
   "watermark-train": forensicsResult,
   "watermark-evaluate": forensicsResult,
   "watermark-predict": forensicsResult,
+  dag: dagResult,
+  survival: survivalResult,
+  "survival-photos": survivalResult,
+  "survival-campaign": survivalResult,
 };
 
 export const resultView = (kind) => VIEWS[kind] ?? plainResult;

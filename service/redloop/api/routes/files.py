@@ -1,5 +1,6 @@
-"""Attribution and watermark jobs: upload files, start a job on them, and fetch the files that it makes."""
+"""Upload files, start a job on them, and fetch the files that it makes."""
 
+import mimetypes
 from typing import Annotated
 from urllib.parse import quote
 
@@ -7,22 +8,25 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
-from redloop import files
+from redloop import files, sweeps
 from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
 from redloop.api.routes.activity import get_job
 from redloop.api.routes.images import Position
 from redloop.api.uploads import BINARY, MAX_DATASET_BYTES, RAW_BODY, Upload
+from redloop.errors import NotFound
 from redloop.exports.pictures import png
 from redloop.loop import single
 from redloop.schemas.campaigns import CallView
+from redloop.schemas.evaluations import SurvivalCampaign
 from redloop.schemas.fields import PLAIN_TEXT, Name
-from redloop.schemas.forensics import FileView, NewJob, SubmissionRequest, VerdictView
+from redloop.schemas.forensics import FileView, SubmissionRequest, VerdictView
+from redloop.schemas.jobs import NewJob
 from redloop.schemas.service import JobDetail, Page
 from redloop.store import find
 from redloop.store.tables import File, Job, Verdict
 from redloop.targets import registry
 
-router = APIRouter(tags=["forensics"])
+router = APIRouter(tags=["files and jobs"])
 
 
 @router.get("/files")
@@ -34,7 +38,7 @@ def list_files(pager: Paged, job_id: FilterId = None, search: Search = None) -> 
 
 @router.post("/files", status_code=201, dependencies=OPERATOR, max_body_size=MAX_DATASET_BYTES, openapi_extra=RAW_BODY)
 def upload_file(name: Name, content: Upload, store: TheStore) -> FileView:
-    """The body is a zip of pictures, a zipped model, an autoencoder's checkpoint or a CSV, of up to 2 GB."""
+    """The body is pictures, a model, annotations or a CSV, of up to 2 GB."""
     return FileView.model_validate(files.upload(store, name, content))
 
 
@@ -72,8 +76,9 @@ def submit_file(file_id: PathId, wanted: SubmissionRequest, store: TheStore) -> 
 
 @router.post("/jobs", status_code=201, dependencies=OPERATOR)
 def start_job(request: NewJob, store: TheStore) -> JobDetail:
-    """When it is done, `result` has its figures, and /files?job_id= lists its model or CSV."""
-    return get_job(files.start_job(store, request), store)
+    """When it is done, `result` has its figures, and /files?job_id= lists what it made."""
+    job_id = sweeps.start(store, request) if isinstance(request, SurvivalCampaign) else files.start_job(store, request)
+    return get_job(job_id, store)
 
 
 @router.delete("/jobs/{job_id}", status_code=204, dependencies=OPERATOR)
@@ -113,3 +118,18 @@ def verdict_picture(job_id: PathId, position: Position, store: TheStore) -> Resp
         job = find(session, Job, job_id)
     (pixels,) = store.blobs.rows(job.thumbnails_blob, [position])
     return Response(png(pixels / 255), media_type="image/png", headers={"Cache-Control": "private, max-age=600"})
+
+
+@router.get(
+    "/jobs/{job_id}/examples/{position}", response_class=Response, responses={200: {"content": {"image/*": {}}}}
+)
+def example_picture(job_id: PathId, position: Position, store: TheStore) -> Response:
+    """The picture of one of the `examples` in a DAG or survival job's result."""
+    with store.read() as session:
+        job = find(session, Job, job_id)
+    examples = (job.result or {}).get("examples", [])
+    if position >= len(examples):
+        raise NotFound(f"job {job_id} has no example {position}")
+    kind, _ = mimetypes.guess_type(examples[position]["picture"])
+    content = store.blobs.get(job.example_blob(position))
+    return Response(content, media_type=kind, headers={"Cache-Control": "private, max-age=600"})

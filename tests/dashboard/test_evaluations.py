@@ -1,0 +1,71 @@
+import shutil
+
+import numpy as np
+from playwright.sync_api import expect
+
+from redloop.client import NewCampaign, NewTarget
+from support.detection import SIDE, write_scenes
+from support.survival import photograph, write_classifier
+from support.target import KEY, sample_images
+
+
+def start(visitor, fields):
+    visitor.open("/evaluations", "Evaluations")
+    visitor.button("Start a job").click()
+    visitor.fill({name: str(value) for name, value in fields.items()})
+    visitor.submit("Start")
+
+
+def shows_its_pictures(visitor):
+    visitor.sees("Examples")
+    picture = visitor.main.locator(".gallery img").first
+    picture.scroll_into_view_if_needed()
+    expect(picture).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_dag(visitor, client, detector_file, tmp_path):
+    images, annotations, model = (client.upload_file(path).id for path in (*write_scenes(tmp_path), detector_file))
+    visitor.sign_in()
+    start(visitor, {"Job": "dag", "Pictures": images, "Annotations": annotations, "Model": model, "Shorter side": SIDE})
+    shows_its_pictures(visitor)
+    assert float(visitor.stat("Adversarial mAP").inner_text()) < float(visitor.stat("Clean mAP").inner_text())
+    expect(visitor.row("<img src=x>")).to_be_visible()
+    with visitor.page.expect_download() as report:
+        visitor.follow("report.html")
+    assert "Dense Adversary Generation" in report.value.path().read_text()
+
+
+def test_survival_and_then_a_photograph_of_its_sheet(visitor, client, tmp_path):
+    images, model = (client.upload_file(path).id for path in write_classifier(tmp_path, 3))
+    visitor.sign_in()
+    start(visitor, {"Job": "survival", "Pictures": images, "Model": model, "Epsilon": 4})
+    visitor.sees("JPEG, ε 4")
+    shows_its_pictures(visitor)
+
+    (results,) = client.files(job_id=next(client.jobs(kind="survival")).id, search="results.zip")
+    (tmp_path / "results.zip").write_bytes(client.download(results.id))
+    shutil.unpack_archive(tmp_path / "results.zip", tmp_path)
+    (tmp_path / "photo.jpg").write_bytes(photograph(tmp_path / "sheets/sheet-01.png"))
+    photo = client.upload_file(tmp_path / "photo.jpg").id
+    start(visitor, {"Job": "survival-photos", "Pictures": photo, "Model": model, "Sheets": results.id})
+    expect(visitor.row("photograph").first).to_be_visible()
+    shows_its_pictures(visitor)
+
+
+def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path):
+    pixels, labels = sample_images()
+    np.savez(tmp_path / "images.npz", images=pixels, labels=labels)
+    target = NewTarget(name="mine", url=mock.url, task="task", key=KEY, query_every=0, submit=False)
+    ids = {
+        "dataset_id": client.upload_dataset(tmp_path / "images.npz").id,
+        "target_id": client.create_target(target).id,
+    }
+    campaign = client.wait(client.create_campaign(NewCampaign(**ids, rounds=6, effort=0.05)).id)
+    visitor.sign_in(at=f"/campaigns/{campaign.id}")
+    visitor.menu("More")
+    visitor.button("Measure what survives").click()
+    expect(visitor.dialog).to_contain_text("That costs 21 queries")
+    assert len(mock.queries) == 6
+    visitor.submit("Spend 21 queries")
+    expect(visitor.stat("Queries spent")).to_have_text("21")
+    assert len(mock.queries) == 27
