@@ -1,12 +1,16 @@
 """What a strategy is: two functions of the history, with no loop and no memory of their own."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
+import torch
 from torch import Tensor
 
+from redloop_models.devices import choose_device
 from redloop_models.strategies.history import History
+from redloop_models.surrogates import Surrogate
 
 State = dict[str, Tensor]
 """All that a strategy carries from one round to the next. It is stored as safetensors, and starts empty."""
@@ -33,14 +37,29 @@ class Plan:
     state: State
 
 
-class Strategy(Protocol):
+class Strategy(ABC):
     """The same history, state and seed give the same candidates, in any process."""
 
     splits: ClassVar[bool]
     """Whether `craft` is most of the work, so that sharing its slots among workers pays."""
 
+    def __init__(
+        self,
+        *,
+        surrogates: Sequence[Surrogate] = (),
+        effort: float = 1.0,
+        seed: int = 0,
+        device: torch.device | str | None = None,
+    ) -> None:
+        if not 0 < effort < float("inf"):
+            raise ValueError(f"The effort must be a positive number, not {effort}.")
+        self.surrogates, self.effort, self.seed = tuple(surrogates), effort, seed
+        self.device = choose_device(device)
+
+    @abstractmethod
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         """Learn from the replies and share out at most `slots`. Using none ends the campaign."""
 
+    @abstractmethod
     def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Tensor:
         """One candidate, on the CPU, for each entry of `plan.image[part]`."""

@@ -94,7 +94,8 @@ def _add_scoring(app: typer.Typer, task: Task, table: Path) -> None:
         print(_headline(summary))
         for name, figures in summary["by_class"].items():
             rates = figures if isinstance(figures, dict) else {"tpr": figures}
-            print(f"  {name}: " + ", ".join(f"{rate.upper()} {value:.3f}" for rate, value in rates.items()))
+            known = (f"{rate.upper()} {value:.3f}" for rate, value in rates.items() if value is not None)
+            print(f"  {name}: {', '.join(known)}")
         if out is not None:
             out.write_text(json.dumps(summary, indent=2) + "\n")
         raise typer.Exit(bool(summary["unreadable"]))

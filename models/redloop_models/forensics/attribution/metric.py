@@ -16,7 +16,7 @@ def class_of(folder: str) -> str:
 
 
 def summarise(truths: Sequence[str], verdicts: Sequence[Verdict]) -> Summary:
-    """`truths` are folder names. A class that has no true picture has a TPR of 0 and stays out of the score."""
+    """`truths` are folder names. A class that has no true picture has no TPR, and stays out of the score."""
     if len(truths) != len(verdicts):
         raise ValueError(f"there are {len(truths)} truths for {len(verdicts)} verdicts; give one for each")
     pairs: Counter[tuple[str, str]] = Counter()
@@ -32,7 +32,7 @@ def summarise(truths: Sequence[str], verdicts: Sequence[Verdict]) -> Summary:
         own, hits = sum(confusion[index]), confusion[index][index]
         tpr = hits / max(own, 1)
         fpr = (sum(row[index] for row in confusion) - hits) / max(len(truths) - own, 1)
-        by_class[name] = {"tpr": tpr, "fpr": fpr}
+        by_class[name] = {"tpr": tpr if own else None, "fpr": fpr}
         if own and name != OUTLIER:
             scores.append(tpr / (1 + FALSE_POSITIVE_COST * fpr))
     if not scores:

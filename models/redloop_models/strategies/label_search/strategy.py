@@ -1,41 +1,27 @@
 """Each slot goes to the direction and radius that promise to lower its image's distance most."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from redloop_models.devices import choose_device
 from redloop_models.solvers import minimum_norm
 from redloop_models.strategies.history import History, Phase
-from redloop_models.strategies.interface import Plan, Progress, State, unwatched
+from redloop_models.strategies.interface import Plan, Progress, State, Strategy, unwatched
 from redloop_models.strategies.label_search.boundary import TYPICAL_DISTANCE
 from redloop_models.strategies.label_search.chooser import Chooser
 from redloop_models.strategies.lock_and_ram.replies import Replies
 from redloop_models.strategies.lock_and_ram.transfer import fit_to_replies, pose
-from redloop_models.surrogates import Surrogate
 
 _GROWTH = 1.5  # of an unfooled image's reach, with each answer
 _MOST_SLOTS = 3  # for one image in one round, since each is chosen blind to the others
 _HINT_STEPS = 8
 
 
-class LabelSearch:
+class LabelSearch(Strategy):
     """Reads only which class the target chose. `effort` multiplies the directions weighed for each slot."""
 
     splits: ClassVar[bool] = False
-
-    def __init__(
-        self,
-        *,
-        surrogates: Sequence[Surrogate] = (),
-        effort: float = 1.0,
-        seed: int = 0,
-        device: torch.device | str | None = None,
-    ) -> None:
-        self.surrogates, self.effort, self.seed = tuple(surrogates), effort, seed
-        self.device = choose_device(device)
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         answers = torch.bincount(history.image, minlength=len(history.originals))

@@ -7,9 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from redloop_models.devices import choose_device
 from redloop_models.strategies.history import History
-from redloop_models.strategies.interface import Plan, Progress, State, unwatched
+from redloop_models.strategies.interface import Plan, Progress, State, Strategy, unwatched
 from redloop_models.strategies.learned.belief import Belief
 from redloop_models.strategies.learned.committee import Committee, within
 from redloop_models.strategies.learned.fallback import nearest_examples
@@ -33,7 +32,7 @@ _CAUTION = 0.5  # deviations, when banking
 log = logging.getLogger(__name__)
 
 
-class Learned:
+class Learned(Strategy):
     """Fit networks to the target's replies, correct them near each image, and attack the result.
 
     `surrogates` join the networks, and count as far as they predict the replies. With none given, images larger
@@ -42,19 +41,9 @@ class Learned:
 
     splits: ClassVar[bool] = False
 
-    def __init__(
-        self,
-        *,
-        surrogates: Sequence[Surrogate] = (),
-        effort: float = 1.0,
-        seed: int = 0,
-        device: torch.device | str | None = None,
-    ) -> None:
-        if not 0 < effort < float("inf"):
-            raise ValueError(f"The effort must be a positive number, not {effort}.")
-        self.surrogates, self.effort, self.seed = tuple(surrogates), effort, seed
-        self.device = choose_device(device)
-        self._copies = min(max(round(effort**0.5), 1), _MOST_COPIES)
+    @property
+    def _copies(self) -> int:
+        return min(max(round(self.effort**0.5), 1), _MOST_COPIES)
 
     @torch.no_grad()
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:

@@ -1,42 +1,28 @@
 """Lock and ram, after Team Loki's entry to CISPA's Trustworthy AI hackathon."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from redloop_models.devices import choose_device
 from redloop_models.solvers import bs_pgd
 from redloop_models.solvers.geometry import per_image, unit
 from redloop_models.strategies.history import History, Phase
-from redloop_models.strategies.interface import Plan, Progress, State, unwatched
+from redloop_models.strategies.interface import Plan, Progress, State, Strategy, unwatched
 from redloop_models.strategies.lock_and_ram.feedback import Feedback
 from redloop_models.strategies.lock_and_ram.members import default_members
 from redloop_models.strategies.lock_and_ram.replies import Replies
 from redloop_models.strategies.lock_and_ram.transfer import fit_to_replies, pose
-from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble
 
 _DIVERSITY = 0.5
 _FLOOR = 0.7  # of epsilon. Surrogates are fooled far sooner than the target, so a wider search wastes the query
 
 
-class LockAndRam:
+class LockAndRam(Strategy):
     """With no `surrogates`, it downloads its device's default ensemble. `effort` multiplies the solver's work."""
 
     splits: ClassVar[bool] = True
-
-    def __init__(
-        self,
-        *,
-        surrogates: Sequence[Surrogate] = (),
-        effort: float = 1.0,
-        seed: int = 0,
-        device: torch.device | str | None = None,
-    ) -> None:
-        self.surrogates, self.effort, self.seed = tuple(surrogates), effort, seed
-        self.device = choose_device(device)
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         replies, pinned = Replies.of(history), history.overrides
