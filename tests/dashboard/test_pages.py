@@ -91,7 +91,7 @@ def test_names_stay_text_and_every_page_fits_a_phone(visitor, pages):
         (
             "operator",
             {"New campaign", "Change the budget", "Delete", "Lock", "Override", "Upload images", "Check"}
-            | {"Upload a file", "Add a timm model"},
+            | {"Upload a file", "Add a timm model", "Measure what survives"},
         ),
     ],
 )

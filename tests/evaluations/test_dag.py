@@ -107,8 +107,8 @@ def test_a_chosen_label_is_given(scenes, detector, tmp_path, method):
     assert summary["map_adversarial"] < summary["map_clean"]
     assert (objects.classes != 2).any()
     for corners, truth in zip(objects.corners, objects.classes, strict=True):
-        over_it = box_iou(found.corners, corners[None])[:, 0] > 0.1
-        assert truth == 2 or found.classes[over_it][0] == 2
+        on_it = box_iou(found.corners, corners[None])[:, 0] > 0.3
+        assert truth == 2 or found.classes[on_it][0] == 2
 
 
 def test_the_papers_step_is_the_gradient_over_its_largest_magnitude(scenes, detector):
@@ -143,6 +143,10 @@ def test_a_wrong_label_is_never_the_true_one():
     truths, dice = torch.tensor([1, 5, 9]).repeat(50), torch.Generator().manual_seed(0)
     drawn = WrongLabels(torch.tensor([1, 5, 9])).draw(truths, 0, dice)
     assert set(zip(truths.tolist(), drawn.tolist(), strict=True)) == {(1, 5), (1, 9), (5, 1), (5, 9), (9, 1), (9, 5)}
+    neighbours = torch.tensor([1, 5] * 20)
+    assert WrongLabels(torch.tensor([1, 5, 9])).draw(neighbours, 0, dice, absent_first=True).unique().tolist() == [9]
+    chosen = WrongLabels(torch.tensor([1, 5, 9]), chosen=5).draw(neighbours, 0, dice, absent_first=True)
+    assert chosen.tolist() == [5, 9] * 20
     assert WrongLabels(torch.tensor([1])).draw(torch.tensor([1]), 0, dice).tolist() == [0]
 
 

@@ -31,10 +31,12 @@ class WrongLabels:
     chosen: int | None = None
     nearest: bool = False  # each target's likeliest wrong class, in place of a random one
 
-    def draw(self, truths: Tensor, background: int, dice: torch.Generator) -> Tensor:
+    def draw(self, truths: Tensor, background: int, dice: torch.Generator, *, absent_first: bool = False) -> Tensor:
         """A class for each. One whose true class is the chosen one gets a random other."""
         keys = torch.rand(len(truths), len(self.allowed), generator=dice).to(truths.device)
-        keys += self.allowed == (-1 if self.chosen is None else self.chosen)
+        keys += 2 * (self.allowed == (-1 if self.chosen is None else self.chosen))
+        if absent_first:
+            keys += ~torch.isin(self.allowed, truths)
         drawn = self.allowed[keys.masked_fill(self.allowed == truths[:, None], -1).argmax(1)]
         drawn = drawn if self.chosen != background else torch.full_like(drawn, background)
         return drawn.where(drawn != truths, background)
@@ -79,7 +81,8 @@ def quick_steps(
     """It attacks the 8-bit image that will be saved, and whatever would count as a right detection in it now."""
     # Each pixel starts somewhere inside its rounding interval, so that small steps take effect at once.
     exact = image + 0.98 * (torch.rand(image.shape, generator=dice).to(image.device) - 0.5) / 255
-    wrong = None if labels.nearest else labels.draw(objects.classes, detector.background, dice)
+    # A neighbour's class would be right for the boxes that span both, and the attack would pull them both ways.
+    wrong = None if labels.nearest else labels.draw(objects.classes, detector.background, dice, absent_first=True)
     velocity, seen = torch.zeros_like(image), None
     while True:
         image = image.detach().requires_grad_()
