@@ -188,8 +188,8 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--photos", type=Path, help="clean pictures from another source; the last 500 are scored")
     parser.add_argument("--cache", type=Path, help="a folder from which a stopped dual-stream run resumes")
-    parser.add_argument("--crop", type=int, default=64, help="the dual stream's, in pixels")
-    parser.add_argument("--epochs", type=int, default=2, help="the dual stream's")
+    parser.add_argument("--crop", type=int, default=96, help="the dual stream's, in pixels")
+    parser.add_argument("--epochs", type=int, default=4, help="the dual stream's")
     options = parser.parse_args()
     with open_examples(options.data) as examples, tempfile.TemporaryDirectory() as scratch:
         options.cache = options.cache or Path(scratch)
