@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-import held_out
-from arena import TARGETS, Case, hardware, load_case
+import cases
+from arena import Case, hardware
 from peers.art_attacks import simba, square
 from peers.gfcs import gfcs
 from peers.oracle import Oracle
@@ -66,14 +66,14 @@ def measure(method: str, case: Case, rounds: int, tuning_images: int) -> dict[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arena", type=Path, help="the folder of the benchmark targets")
-    parser.add_argument("--targets", nargs="+", choices=[*TARGETS, held_out.NAME], default=[*TARGETS, held_out.NAME])
+    parser.add_argument("--targets", nargs="+", choices=cases.NAMES, default=cases.NAMES)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--rounds", type=int, default=24)
     parser.add_argument("--tuning-images", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/peers.json")
     options = parser.parse_args()
     for name in options.targets:
-        case = held_out.load_held_out() if name == held_out.NAME else load_case(options.arena, name)
+        case = cases.load(options.arena, name)
         for method in options.methods:
             result = measure(method, case, options.rounds, options.tuning_images)
             print(name, method, {key: value for key, value in result.items() if key != "by_round"}, flush=True)

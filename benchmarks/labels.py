@@ -5,8 +5,8 @@ import json
 import time
 from pathlib import Path
 
-import held_out
-from arena import TARGETS, hardware, load_case
+import cases
+from arena import hardware
 from redloop_models.strategies import run_locally
 from redloop_models.strategies.label_search import LabelSearch
 from redloop_models.surrogates import load_native
@@ -15,14 +15,14 @@ from redloop_models.surrogates import load_native
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arena", type=Path, help="the folder of the benchmark targets")
-    parser.add_argument("--targets", nargs="+", choices=[*TARGETS, held_out.NAME], default=[*TARGETS, held_out.NAME])
+    parser.add_argument("--targets", nargs="+", choices=cases.NAMES, default=cases.NAMES)
     parser.add_argument("--surrogate", type=Path, help="a file from `redloop surrogate train`")
     parser.add_argument("--rounds", type=int, default=24)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/labels.json")
     options = parser.parse_args()
     strategy = LabelSearch(surrogates=[load_native(options.surrogate.read_bytes())] if options.surrogate else [])
     for name in options.targets:
-        case = held_out.load_held_out() if name == held_out.NAME else load_case(options.arena, name)
+        case = cases.load(options.arena, name)
         scores, fooled, seconds, since = [], [], [], time.perf_counter()
         for history in run_locally(
             strategy, case.target, case.images, case.labels, rounds=options.rounds, labels_only=True

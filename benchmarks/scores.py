@@ -14,9 +14,8 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-import held_out
-from arena import TARGETS, Case, hardware, load_case
-from redloop_models.practice import train_practice_target
+import cases
+from arena import Case, hardware
 from redloop_models.strategies import Plan, Strategy, run_locally
 from redloop_models.strategies.learned import Learned
 from redloop_models.surrogates import Surrogate, load_native
@@ -96,12 +95,6 @@ def scrambled(surrogate: Surrogate) -> Surrogate:
     return surrogate
 
 
-def load(arena: Path, name: str) -> Case:
-    if name == "practice":
-        return Case(name, *train_practice_target())
-    return held_out.load_held_out() if name == held_out.NAME else load_case(arena, name)
-
-
 def multiplied(case: Case, count: int) -> Case:
     """`count` images for timing: the case's own, then rolled copies, labelled by the target."""
     copies = [case.images.roll(shift, 3) for shift in range(-(-count // len(case.images)))]
@@ -112,7 +105,7 @@ def multiplied(case: Case, count: int) -> Case:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arena", type=Path, help="the folder of the benchmark targets")
-    parser.add_argument("--targets", nargs="+", choices=[*TARGETS, held_out.NAME, "practice"], default=TARGETS)
+    parser.add_argument("--targets", nargs="+", choices=cases.NAMES, default=cases.NAMES)
     parser.add_argument("--rounds", type=int, default=24)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--effort", type=float, default=1.0)
@@ -145,7 +138,7 @@ def main() -> None:
     if options.scrambled:
         surrogates = [scrambled(surrogate) for surrogate in surrogates]
     for name in options.targets:
-        case = load(options.arena, name)
+        case = cases.load(options.arena, name)
         case = multiplied(case, options.images) if options.images else case
         goals = (case.labels + 1) % case.target(case.images[:1]).shape[1] if options.targeted else None
         case = replace(case, target=lambda images, network=case.target: REPLIES[options.replies](network(images)))
