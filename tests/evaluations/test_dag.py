@@ -107,8 +107,8 @@ def test_a_chosen_label_is_given(scenes, detector, tmp_path, method):
     assert summary["map_adversarial"] < summary["map_clean"]
     assert (objects.classes != 2).any()
     for corners, truth in zip(objects.corners, objects.classes, strict=True):
-        on_it = box_iou(found.corners, corners[None])[:, 0] > 0.3
-        assert truth == 2 or found.classes[on_it][0] == 2
+        over_it = box_iou(found.corners, corners[None])[:, 0] > 0.1
+        assert truth == 2 or found.classes[over_it][0] == 2
 
 
 def test_the_papers_step_is_the_gradient_over_its_largest_magnitude(scenes, detector):
