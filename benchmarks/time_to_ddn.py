@@ -12,7 +12,8 @@ from typing import Any
 from torch import Tensor
 
 import held_out
-from arena import TARGETS, Case, hardware, load_case
+from arena import TARGETS, Case, hardware
+from cases import load
 from peers.white_box import ddn
 from redloop_models.solvers import Problem, minimum_norm
 from redloop_models.solvers.geometry import lengths
@@ -51,7 +52,7 @@ def main() -> None:
     parser.add_argument("arena", type=Path, help="the folder of the benchmark targets")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/ddn.json")
     options = parser.parse_args()
-    cases = [*(load_case(options.arena, name) for name in TARGETS), held_out.load_held_out()]
+    cases = [load(options.arena, name) for name in (*TARGETS, held_out.NAME)]
     light, photos = load_timm(LIGHT).at(64), cases[2].images[:16]
     cases.append(replace(cases[2], name=LIGHT, target=light, images=photos, labels=light(photos).argmax(1)))
     results = {}
