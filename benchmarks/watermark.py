@@ -21,10 +21,11 @@ import torch
 from PIL import Image
 
 from arena import hardware
+from redloop_models.devices import choose_device
 from redloop_models.forensics.examples import Example, open_examples
 from redloop_models.forensics.watermark import predict, train
 from redloop_models.forensics.watermark.detector import Detector
-from redloop_models.forensics.watermark.fine_tuning import Budget
+from redloop_models.forensics.watermark.fine_tuning import BUDGETS
 from redloop_models.forensics.watermark.fitting import fit_detector, folds
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.metrics import summarise_scores
@@ -148,7 +149,7 @@ class Bench:
 
     def dual_stream(self) -> Figures:
         """Alone and fused. Finished folds are kept in --cache."""
-        budget = Budget(side=self.options.crop, margin_side=2 * self.options.crop, epochs=self.options.epochs)
+        budget = BUDGETS[choose_device().type]
         pictures = TrainingSet.read(self.examples, budget.margin_side, 0, lambda share: None)
         scores: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.rows)))
         seconds = []
@@ -188,8 +189,6 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--photos", type=Path, help="clean pictures from another source; the last 500 are scored")
     parser.add_argument("--cache", type=Path, help="a folder from which a stopped dual-stream run resumes")
-    parser.add_argument("--crop", type=int, default=96, help="the dual stream's, in pixels")
-    parser.add_argument("--epochs", type=int, default=4, help="the dual stream's")
     options = parser.parse_args()
     with open_examples(options.data) as examples, tempfile.TemporaryDirectory() as scratch:
         options.cache = options.cache or Path(scratch)
