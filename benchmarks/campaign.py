@@ -47,10 +47,10 @@ def measure(args, url, scratch):
     command += ["--rounds", str(args.rounds), "--query-every", "2s", "--submit-every", "1s"]
     command += ["--strategy", args.strategy, "--out", scratch / "out"]
     environment = os.environ | {"REDLOOP_HOME": str(scratch), "REDLOOP_TARGET_KEY": "arena-key"}
-    dice, replies = random.Random(args.seed), {}
+    generator, replies = random.Random(args.seed), {}
     for _ in range(args.kills):
         process = subprocess.Popen(command, env=environment, stdout=sys.stderr)
-        watch(process, dice.uniform(5, 25))
+        watch(process, generator.uniform(5, 25))
         for member in family(process):
             with suppress(psutil.Error):
                 member.kill()

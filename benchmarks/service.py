@@ -22,8 +22,9 @@ from sqlalchemy import insert, literal, select
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from redloop import campaigns
-from redloop.loop import calls, departures, outcomes, rounds
+from redloop.outbox import calls, outcomes
+from redloop.resources import campaigns
+from redloop.rounds import departures, rounds
 from redloop.settings import Settings
 from redloop.store import Store, find
 from redloop.store.tables import Call, Campaign, Image, ImageRound, Job, Round
@@ -47,9 +48,9 @@ PATHS = {
 def played_campaign(store, mock):
     pixels, labels = sample_images(IMAGES)
     campaign_id = start_campaign(store, mock, images=(pixels, labels), rounds=ROUNDS, target={"submit": False})
-    dice = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     for number in range(ROUNDS):
-        sent = (pixels + dice.normal(0, 0.1 if number else 0, pixels.shape)).clip(0, 1).astype(np.float32)
+        sent = (pixels + generator.normal(0, 0.1 if number else 0, pixels.shape)).clip(0, 1).astype(np.float32)
         l2, ones = np.linalg.norm((sent - pixels).reshape(IMAGES, -1), axis=1).tolist(), [1] * IMAGES
         offer = rounds.Offer(positions=range(IMAGES), l2=l2, phases=["ram"] * IMAGES, epsilons=ones, kappas=ones)
         blob = store.blobs.put_array("campaigns/stored", sent)

@@ -1,8 +1,8 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from redloop import tokens
 from redloop.api import make_app
+from redloop.resources import tokens
 from redloop.schemas.service import NewToken
 
 

@@ -3,9 +3,9 @@ import stat
 
 import pytest
 
-from redloop import tokens
 from redloop.api import make_app
 from redloop.api.uploads import MAX_DATASET_BYTES, MAX_JSON_BYTES
+from redloop.resources import tokens
 from support.target import KEY
 
 TARGET = {"name": "mine", "url": "http://127.0.0.1:1", "task": "task", "key": KEY}

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from sqlalchemy import update
 
-from redloop import jobs
+from redloop.queue import jobs
 from redloop.store.tables import Job
 from redloop_workers.attempt import Attempt
 from redloop_workers.worker import Worker

@@ -2,13 +2,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from redloop import tokens
 from redloop.api import make_app
-from redloop.loop import calls
+from redloop.outbox import calls
+from redloop.outbox.transport import Reply
+from redloop.resources import tokens
 from redloop.schemas.service import NewToken
 from redloop.settings import Settings
 from redloop.store import Store
-from redloop.targets.transport import Reply
 from redloop_workers.model_server import serving
 from support.driving import drive, start_campaign
 

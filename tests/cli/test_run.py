@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from redloop.loop.calls import stored_reply
+from redloop.outbox.calls import stored_reply
 from redloop.settings import Settings
 from redloop.store import Store
 from support.driving import REDLOOP, calls_of, environment, redloop, wait_for
@@ -113,13 +113,13 @@ def test_ctrl_c_waits_for_the_reply_that_is_on_its_way(start, mock, tmp_path):
 
 
 def test_kill_9_on_a_flaky_target_never_calls_early_overspends_or_loses_a_reply(start, mock, tmp_path):
-    dice, rounds = random.Random(0), ["--rounds", "12", "--timeout", "3s"]
-    mock.script.extend([fine, slowly(0.5), *(dice.choice([fine, fine, *FAULTS.values()]) for _ in range(6))])
+    generator, rounds = random.Random(0), ["--rounds", "12", "--timeout", "3s"]
+    mock.script.extend([fine, slowly(0.5), *(generator.choice([fine, fine, *FAULTS.values()]) for _ in range(6))])
     kept = {}
     for queries, worker_too in ((2, False), (4, True), (7, False)):
         process = start(*rounds)
         wait_for(lambda queries=queries: len(mock.queries) >= queries)
-        time.sleep(dice.uniform(0, 0.3))
+        time.sleep(generator.uniform(0, 0.3))
         children = psutil.Process(process.pid).children()
         for victim in [process, *children] if worker_too else [process]:
             victim.kill()

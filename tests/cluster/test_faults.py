@@ -12,7 +12,7 @@ import pytest
 import redis
 
 from redloop.client import NewCampaign, NewTarget, ServerError
-from redloop.jobs import MAX_ATTEMPTS
+from redloop.queue.jobs import MAX_ATTEMPTS
 from support.driving import environment, wait_for
 from support.servers import Postgres
 from support.service import Process, Server

@@ -4,7 +4,8 @@ import pytest
 import torch
 from sqlalchemy import func, select
 
-from redloop import jobs, surrogates
+from redloop.queue import jobs
+from redloop.resources import surrogates
 from redloop.store.tables import Job
 from redloop_models.surrogates import train_native
 from support.driving import drive, start_campaign

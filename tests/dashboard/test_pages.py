@@ -7,7 +7,7 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-from redloop.exports.pictures import png
+from redloop.reports.pictures import png
 from redloop.schemas.campaigns import NewCampaign
 from redloop.schemas.targets import NewTarget
 from redloop_models.surrogates import train_native

@@ -140,14 +140,16 @@ def test_targets_overlap_an_object_and_give_its_class_some_score():
 
 
 def test_a_wrong_label_is_never_the_true_one():
-    truths, dice = torch.tensor([1, 5, 9]).repeat(50), torch.Generator().manual_seed(0)
-    drawn = WrongLabels(torch.tensor([1, 5, 9])).draw(truths, 0, dice)
+    truths, generator = torch.tensor([1, 5, 9]).repeat(50), torch.Generator().manual_seed(0)
+    drawn = WrongLabels(torch.tensor([1, 5, 9])).draw(truths, 0, generator)
     assert set(zip(truths.tolist(), drawn.tolist(), strict=True)) == {(1, 5), (1, 9), (5, 1), (5, 9), (9, 1), (9, 5)}
     neighbours = torch.tensor([1, 5] * 20)
-    assert WrongLabels(torch.tensor([1, 5, 9])).draw(neighbours, 0, dice, absent_first=True).unique().tolist() == [9]
-    chosen = WrongLabels(torch.tensor([1, 5, 9]), chosen=5).draw(neighbours, 0, dice, absent_first=True)
+    assert WrongLabels(torch.tensor([1, 5, 9])).draw(neighbours, 0, generator, absent_first=True).unique().tolist() == [
+        9
+    ]
+    chosen = WrongLabels(torch.tensor([1, 5, 9]), chosen=5).draw(neighbours, 0, generator, absent_first=True)
     assert chosen.tolist() == [5, 9] * 20
-    assert WrongLabels(torch.tensor([1])).draw(torch.tensor([1]), 0, dice).tolist() == [0]
+    assert WrongLabels(torch.tensor([1])).draw(torch.tensor([1]), 0, generator).tolist() == [0]
 
 
 def test_a_killed_run_resumes_at_the_next_image(scenes, detector, tmp_path):

@@ -45,14 +45,14 @@ def test_on_a_linear_model_each_method_reaches_the_known_corner(linear, method, 
 
 
 def test_averaging_makes_examples_that_outlast_blur(linear):
-    images, blur, dice = patches(20), Setting("blur", 1.5), torch.Generator().manual_seed(0)
+    images, blur, generator = patches(20), Setting("blur", 1.5), torch.Generator().manual_seed(0)
     labels, rates = linear(images).argmax(1), {}
     for method in ("iterative", "averaged"):
-        examples = craft(linear, images, labels, method, 16, sweep=[blur], dice=dice)
+        examples = craft(linear, images, labels, method, 16, sweep=[blur], generator=generator)
         assert (examples - images).abs().max() <= 16.001 / 255
         wrong = [
             linear(each).argmax(1) != labels
-            for each in (examples, torch.stack([transform(x, blur, dice) for x in examples]))
+            for each in (examples, torch.stack([transform(x, blur, generator) for x in examples]))
         ]
         rates[method] = destruction(torch.zeros(20), wrong[0].long(), wrong[1].long(), 1)["rate"]
     assert rates["averaged"] < rates["iterative"]
@@ -81,15 +81,15 @@ def test_findings_can_fail():
 
 
 def test_jpeg_and_blur_are_the_real_ones():
-    image, dice = patches(8)[-1], torch.Generator()
+    image, generator = patches(8)[-1], torch.Generator()
     Image.fromarray((image * 255).round().byte().permute(1, 2, 0).numpy()).save(
         file := io.BytesIO(), "JPEG", quality=40
     )
     assert np.array_equal(
-        (transform(image, Setting("jpeg", 40), dice) * 255).round().permute(1, 2, 0), Image.open(file)
+        (transform(image, Setting("jpeg", 40), generator) * 255).round().permute(1, 2, 0), Image.open(file)
     )
     expected = gaussian_filter(image.numpy(), (0, 2, 2), mode="nearest", truncate=3)
-    assert np.allclose(transform(image, Setting("blur", 2), dice), expected, atol=1e-5)
+    assert np.allclose(transform(image, Setting("blur", 2), generator), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 20), (1, 4, 4)])

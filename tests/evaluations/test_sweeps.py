@@ -6,10 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from redloop import campaigns, files, jobs, sweeps
 from redloop.errors import Conflict
-from redloop.exports.results import Results
-from redloop.loop.scheduler import Scheduler
+from redloop.queue import jobs
+from redloop.reports.results import Results
+from redloop.resources import campaigns, files, sweeps
+from redloop.rounds.scheduler import Scheduler
 from redloop.schemas.evaluations import SurvivalCampaign, SweepOptions
 from redloop.store.tables import Job
 from redloop_workers.worker import Worker

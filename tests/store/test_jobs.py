@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from redloop import jobs
+from redloop.queue import jobs
 from redloop.store import find
 from redloop.store.tables import Job
 
@@ -58,11 +58,13 @@ def test_a_job_that_keeps_killing_its_worker_stops_with_the_reason(store):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_of_events_finishes_a_job_at_most_once(store, seed):
-    dice = random.Random(seed)
+    generator = random.Random(seed)
     for _ in range(8):
         job_id, attempts, finished, ended = enqueue(store), [], 0, None
         for _ in range(25):
-            event = dice.choices(["claim", "expire", "finish", "fail", "release", "cancel"], [8, 3, 3, 3, 2, 0.3])[0]
+            event = generator.choices(["claim", "expire", "finish", "fail", "release", "cancel"], [8, 3, 3, 3, 2, 0.3])[
+                0
+            ]
             try:
                 if event == "claim":
                     attempts += filter(None, [jobs.claim(store, "worker", Job.id == job_id)])
@@ -72,13 +74,13 @@ def test_any_order_of_events_finishes_a_job_at_most_once(store, seed):
                     with store.write() as session:
                         jobs.cancel(session, Job.id == job_id)
                 elif event == "finish" and attempts:
-                    with jobs.finishing(store, winner := dice.choice(attempts)):
+                    with jobs.finishing(store, winner := generator.choice(attempts)):
                         finished += 1
                     assert winner is attempts[-1]
                 elif event == "fail" and attempts:
-                    jobs.fail(store, dice.choice(attempts), "crashed", retry=True)
+                    jobs.fail(store, generator.choice(attempts), "crashed", retry=True)
                 elif attempts:
-                    jobs.release(store, dice.choice(attempts))
+                    jobs.release(store, generator.choice(attempts))
             except jobs.LeaseLost:
                 pass
             job = row(store, job_id)

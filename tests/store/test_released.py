@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from redloop import campaigns
-from redloop.exports.files import export
-from redloop.exports.results import Results
-from redloop.loop.calls import stored_reply
+from redloop.outbox.calls import stored_reply
+from redloop.reports.files import export
+from redloop.reports.results import Results
+from redloop.resources import campaigns
+from redloop.resources.targets import key_of
 from redloop.settings import Settings
 from redloop.store import Store, find
 from redloop.store.tables import Target
-from redloop.targets.registry import key_of
 from support.driving import calls_of, drive
 from support.target import KEY
 

@@ -14,24 +14,24 @@ SIDE = 64
 CATEGORIES = {3: "<img src=x>", 7: "green", 42: "blue"}
 
 
-def scene(dice, shapes=2):
+def scene(generator, shapes=2):
     """The picture, and each shape's class from 0 and its corners."""
     picture, found = Image.new("RGB", (96, SIDE), (110,) * 3), []
     for half in range(shapes):
-        kind, (width, height) = int(dice.integers(3)), dice.integers(26, 42, 2).tolist()
-        left, top = 48 * half + int(dice.integers(48 - width)), int(dice.integers(SIDE - height))
+        kind, (width, height) = int(generator.integers(3)), generator.integers(26, 42, 2).tolist()
+        left, top = 48 * half + int(generator.integers(48 - width)), int(generator.integers(SIDE - height))
         colour = tuple(135 + 7 * (channel == kind) for channel in range(3))
         ImageDraw.Draw(picture).rectangle((left, top, left + width - 1, top + height - 1), fill=colour)
         found.append((kind, [left, top, left + width, top + height]))
-    return (np.array(picture) + dice.normal(0, 1, (SIDE, 96, 3))).astype(np.uint8), found
+    return (np.array(picture) + generator.normal(0, 1, (SIDE, 96, 3))).astype(np.uint8), found
 
 
 def write_scenes(root, count=3):
     """The last picture is empty, and the first has a crowd too. Annotation ids count from 0."""
-    dice, images, annotations = np.random.default_rng(1), [], []
+    generator, images, annotations = np.random.default_rng(1), [], []
     (root / "images").mkdir(parents=True)
     for index in range(count):
-        pixels, shapes = scene(dice, 2 if index < count - 1 else 0)
+        pixels, shapes = scene(generator, 2 if index < count - 1 else 0)
         Image.fromarray(pixels).save(root / f"images/{index}.png")
         images.append({"id": 100 + index, "file_name": f"{index}.png", "width": 96, "height": SIDE})
         for kind, (left, top, right, bottom) in shapes:
@@ -55,13 +55,13 @@ def small_network():
 
 def train_detector(path, steps=160):
     torch.manual_seed(0)
-    network, dice = small_network(), np.random.default_rng(0)
+    network, generator = small_network(), np.random.default_rng(0)
     for stage in (network.backbone.body.layer3, network.backbone.body.layer4):
         stage.requires_grad_(False)  # most of the weights, and no help with shapes this small
     optimiser = torch.optim.Adam([weight for weight in network.parameters() if weight.requires_grad], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps)
     for _ in range(steps):
-        pictures, shapes = zip(*(scene(dice) for _ in range(3)), strict=True)
+        pictures, shapes = zip(*(scene(generator) for _ in range(3)), strict=True)
         truths = [
             {
                 "labels": torch.tensor([kind + 1 for kind, _ in own]),

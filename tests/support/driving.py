@@ -7,12 +7,12 @@ import time
 
 from sqlalchemy import select
 
-from redloop import campaigns, datasets, views
-from redloop.loop.scheduler import Scheduler
+from redloop.resources import campaigns, datasets, views
+from redloop.resources import targets as registry
+from redloop.rounds.scheduler import Scheduler
 from redloop.schemas.campaigns import NewCampaign
 from redloop.schemas.targets import NewTarget
 from redloop.store.tables import Call
-from redloop.targets import registry
 from redloop_models.images import ImageSet
 from redloop_workers.worker import Worker
 from support.target import KEY, sample_images

@@ -10,12 +10,12 @@ PATTERNS = {"clean": 0 * _X, "rows": _Y % 2, "=columns": _X % 2}
 
 def write_data_set(root, count=16):
     """Returns the class of each picture in `test`. One more there, broken.png, cannot be read."""
-    dice, truths = np.random.default_rng(0), {}
+    generator, truths = np.random.default_rng(0), {}
     for label, pattern in PATTERNS.items():
         for index in range(2 * count + 2):
             name = f"{label}-{index}.png"
             path = root / ("test" if index >= 2 * count else f"{('train', 'val')[index % 2]}/{label}") / name
-            pixels = dice.uniform(90, 150, 3) + dice.normal(0, 2, (SIDE, SIDE, 3)) + 12 * pattern[..., None]
+            pixels = generator.uniform(90, 150, 3) + generator.normal(0, 2, (SIDE, SIDE, 3)) + 12 * pattern[..., None]
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels.astype(np.uint8)).save(path)
             truths |= {name: label} if index >= 2 * count else {}

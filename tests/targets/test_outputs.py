@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from redloop import datasets
-from redloop.exports.results import Results
-from redloop.loop.single import GateShut
+from redloop.outbox.single import GateShut
+from redloop.reports.results import Results
+from redloop.resources import datasets
+from redloop.resources import targets as registry
+from redloop.resources.checks import check_target
 from redloop.schemas.targets import NewTarget
-from redloop.targets import registry
-from redloop.targets.check import check_target
 from redloop_models.images import ImageSet
 from support.driving import calls_of, drive, start_campaign
 from support.target import FAULTS, KEY, logits_of, sample_images, score_of

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from redloop.durations import format_duration, parse_duration
+from redloop.outbox.transport import MAX_REPLY_BYTES, send
+from redloop.protocols.replies import BadReply, reply_rows
+from redloop.protocols.scores import read_answers
 from redloop.schemas.targets import TargetSpec
-from redloop.targets.replies import BadReply, reply_rows
-from redloop.targets.scores import read_answers
-from redloop.targets.transport import MAX_REPLY_BYTES, send
 
 NAN = np.nan
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from redloop import jobs
 from redloop.durations import format_duration
+from redloop.queue import jobs
 from redloop.store import Store
 from redloop.store.tables import Job
 

@@ -13,7 +13,7 @@ from billiard import current_process
 from celery import signals
 from celery.worker import state
 
-from redloop.broker import TASK, make_celery
+from redloop.queue.broker import TASK, make_celery
 from redloop.settings import Settings
 from redloop.store import Store
 from redloop.store.tables import Job

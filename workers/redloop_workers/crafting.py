@@ -9,9 +9,9 @@ from safetensors.torch import load, save
 from sqlalchemy import func, or_, select
 from torch import Tensor
 
-from redloop import jobs
-from redloop.exports.examples import originals
-from redloop.loop import rounds
+from redloop.queue import jobs
+from redloop.reports.examples import originals
+from redloop.rounds import rounds
 from redloop.schemas import states
 from redloop.store import Store, find
 from redloop.store.tables import Campaign, Job, Round, Worker

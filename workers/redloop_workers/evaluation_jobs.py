@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from redloop import files
+from redloop.resources import files
 from redloop.schemas.evaluations import Dag, Survival, SurvivalPhotos
 from redloop_models.supervision import Summary
 from redloop_workers import evaluations, job_files

@@ -8,8 +8,8 @@ from pathlib import Path
 from torch import nn
 
 from redloop.errors import BadInput, as_bad_input
-from redloop.exports.evaluations import write_evaluation
-from redloop.loop.labels import misfit
+from redloop.reports.evaluations import write_evaluation
+from redloop.rounds.labels import misfit
 from redloop.schemas.evaluations import DagOptions, SurvivalOptions
 from redloop_models import detection, survival
 from redloop_models.detection import Detector, Detr, FasterRcnn, detr

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from sqlalchemy import insert
 
-from redloop import files
+from redloop.resources import files
 from redloop.schemas.forensics import AttributionTraining, Scoring, Task, WatermarkTraining
 from redloop.store import tables
 from redloop_models.forensics.examples import Example

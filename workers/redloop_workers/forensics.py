@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from redloop.errors import BadInput, as_bad_input
-from redloop.exports.files import as_text
+from redloop.reports.files import as_text
 from redloop.schemas.forensics import AttributionOptions, AutoencoderKind, Task, WatermarkOptions
 from redloop_models.forensics import attribution, watermark
 from redloop_models.forensics.examples import Example, for_evaluation, for_prediction, for_training, open_examples

@@ -7,8 +7,8 @@ import torch
 from sqlalchemy import select
 from sqlalchemy.orm import undefer
 
-from redloop.exports.examples import originals
-from redloop.loop.rounds import Offer, images_of
+from redloop.reports.examples import originals
+from redloop.rounds.rounds import Offer, images_of
 from redloop.schemas.states import RoundState
 from redloop.store import Store
 from redloop.store.tables import Campaign, Round

@@ -4,8 +4,8 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 
-from redloop import datasets
 from redloop.errors import BadInput
+from redloop.resources import datasets
 from redloop.schemas.inputs import Reading
 from redloop.store import Store, find
 from redloop.store.tables import Dataset, Surrogate

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from redloop import files
+from redloop.resources import files
 from redloop.store import find
 from redloop.store.tables import File
 from redloop_models.supervision import Supervisor

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from redloop.errors import BadInput
+from redloop.protocols.requests import as_served
 from redloop.schemas.targets import TargetSpec
-from redloop.targets.requests import as_served
 from redloop_models.devices import choose_device
 from redloop_models.surrogates import load_timm
 from redloop_workers.model_server import Model

@@ -10,16 +10,17 @@ import torch
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from redloop import jobs, sweeps
-from redloop.exports.evaluations import write_evaluation
-from redloop.exports.examples import best_examples
-from redloop.loop.sweeping import rank_of
+from redloop.queue import jobs
+from redloop.reports.evaluations import write_evaluation
+from redloop.reports.examples import best_examples
+from redloop.resources import sweeps
+from redloop.rounds.sweeping import rank_of
 from redloop.schemas.evaluations import SurvivalCampaign
 from redloop.store import find
 from redloop.store.tables import Campaign, Image, Round, SweepQuery
 from redloop_models.supervision import Summary
 from redloop_models.survival.destruction import UNKNOWN, attack_figures
-from redloop_models.survival.transformations import Setting, dice_for, to_eight_bits, transform
+from redloop_models.survival.transformations import Setting, generator_for, to_eight_bits, transform
 from redloop_workers import evaluation_jobs
 from redloop_workers.attempt import Attempt
 
@@ -49,7 +50,9 @@ def _craft(attempt: Attempt, campaign: Campaign, examples: list[Image], batches:
         views = []
         for position, _, name, strength in slots:
             setting = Setting(name, strength)
-            views.append(transform(by_position[position], setting, dice_for(campaign.options.seed, position, setting)))
+            views.append(
+                transform(by_position[position], setting, generator_for(campaign.options.seed, position, setting))
+            )
         # Rounding would by itself undo a float campaign's examples, and be blamed on the transformation.
         batch = to_eight_bits(torch.stack(views)) if campaign.options.eight_bit else torch.stack(views)
         blob = store.blobs.put_array(f"{job.folder}/queries", batch.numpy())

@@ -13,8 +13,8 @@ from contextlib import suppress
 import torch
 from sqlalchemy import ColumnElement
 
-from redloop import jobs
 from redloop.errors import RedloopError
+from redloop.queue import jobs
 from redloop.store import Store
 from redloop.store.tables import Campaign, Dataset, Job
 from redloop_workers import crafting, evaluation_jobs, forensic_jobs, inputs, sweep_jobs

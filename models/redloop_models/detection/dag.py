@@ -31,9 +31,11 @@ class WrongLabels:
     chosen: int | None = None
     nearest: bool = False  # each target's likeliest wrong class, in place of a random one
 
-    def draw(self, truths: Tensor, background: int, dice: torch.Generator, *, absent_first: bool = False) -> Tensor:
+    def draw(
+        self, truths: Tensor, background: int, generator: torch.Generator, *, absent_first: bool = False
+    ) -> Tensor:
         """A class for each. One whose true class is the chosen one gets a random other."""
-        keys = torch.rand(len(truths), len(self.allowed), generator=dice).to(truths.device)
+        keys = torch.rand(len(truths), len(self.allowed), generator=generator).to(truths.device)
         keys += 2 * (self.allowed == (-1 if self.chosen is None else self.chosen))
         if absent_first:
             keys += ~torch.isin(self.allowed, truths)
@@ -57,7 +59,7 @@ def find_targets(proposals: Proposals, objects: Boxes) -> tuple[Tensor, Tensor]:
 
 
 def paper_steps(
-    detector: Detector, image: Tensor, objects: Boxes, labels: WrongLabels, dice: torch.Generator
+    detector: Detector, image: Tensor, objects: Boxes, labels: WrongLabels, generator: torch.Generator
 ) -> Iterator[Tensor]:
     """The targets are those of the clean image, and each is attacked until it has its wrong label."""
     image = image.detach().requires_grad_()
@@ -67,7 +69,7 @@ def paper_steps(
     if labels.nearest:
         wrong = labels.likeliest(logits, one_hot(truths, detector.classes).bool(), detector.background)
     else:
-        wrong = labels.draw(truths, detector.background, dice)
+        wrong = labels.draw(truths, detector.background, generator)
     while (unfooled := logits.argmax(1) != wrong).any():
         (slope,) = torch.autograd.grad((_at(logits, wrong) - _at(logits, truths))[unfooled].sum(), image)
         image = (image.detach() + STEP * slope / slope.abs().max().clamp(min=1e-30)).clamp(0, 1)
@@ -76,13 +78,13 @@ def paper_steps(
 
 
 def quick_steps(
-    detector: Detector, image: Tensor, objects: Boxes, labels: WrongLabels, dice: torch.Generator
+    detector: Detector, image: Tensor, objects: Boxes, labels: WrongLabels, generator: torch.Generator
 ) -> Iterator[Tensor]:
     """It attacks the 8-bit image that will be saved, and whatever would count as a right detection in it now."""
     # Each pixel starts somewhere inside its rounding interval, so that small steps take effect at once.
-    exact = image + 0.98 * (torch.rand(image.shape, generator=dice).to(image.device) - 0.5) / 255
+    exact = image + 0.98 * (torch.rand(image.shape, generator=generator).to(image.device) - 0.5) / 255
     # A neighbour's class would be right for the boxes that span both, and the attack would pull them both ways.
-    wrong = None if labels.nearest else labels.draw(objects.classes, detector.background, dice, absent_first=True)
+    wrong = None if labels.nearest else labels.draw(objects.classes, detector.background, generator, absent_first=True)
     velocity, seen = torch.zeros_like(image), None
     while True:
         image = image.detach().requires_grad_()

@@ -46,9 +46,11 @@ class Attack:
         """The 8-bit picture, and the steps that it took. `each_step` sees their number and picture."""
         picture, objects, taken = scene.decode(), self.classes.objects(scene), 0
         if len(objects.classes):
-            device, dice = self.detector.device, torch.Generator().manual_seed(self.seed)
+            device, generator = self.detector.device, torch.Generator().manual_seed(self.seed)
             objects = Boxes(objects.corners.to(device), objects.classes.to(device), objects.scores)
-            images = METHODS[self.method](self.detector, picture.to(device) / 255, objects, self.wrong_labels, dice)
+            images = METHODS[self.method](
+                self.detector, picture.to(device) / 255, objects, self.wrong_labels, generator
+            )
             for taken, image in enumerate(islice(images, steps), 1):
                 picture = (image * 255).round().byte().cpu()
                 each_step(taken, picture)

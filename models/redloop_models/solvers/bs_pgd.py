@@ -8,8 +8,8 @@ from torch import Tensor
 from redloop_models.devices import in_chunks
 from redloop_models.solvers.diversity import draw_views
 from redloop_models.solvers.geometry import lengths, per_image, project, unit
+from redloop_models.solvers.gradient import MarginGradient
 from redloop_models.solvers.problem import Problem, Solution
-from redloop_models.solvers.slope import Slope
 
 MOMENTUM = 0.9
 TRAVEL = 2.5  # all steps together cover this many radii: enough to cross the ball
@@ -18,7 +18,7 @@ _RANDOM_START = 0.3  # radii
 
 @torch.no_grad()
 def pgd(
-    slope: Slope,
+    slope: MarginGradient,
     epsilon: Tensor,
     start: Tensor,
     *,
@@ -72,7 +72,7 @@ def bs_pgd(
     def solve(rows: slice) -> Solution:
         images, size = problem.images[rows], rows.stop - rows.start
         each = torch.arange(size, device=device)
-        slope = Slope(problem[rows][each.repeat(restarts)], mixed=mixed)
+        slope = MarginGradient(problem[rows][each.repeat(restarts)], mixed=mixed)
         low, high, radius, best = floors[rows], epsilon[rows], epsilon[rows], starts[rows]
         found = torch.zeros(size, dtype=torch.bool, device=device)
         best_margin = torch.full((size,), -torch.inf, device=device)

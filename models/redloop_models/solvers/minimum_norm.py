@@ -6,8 +6,8 @@ import torch
 
 from redloop_models.devices import in_chunks
 from redloop_models.solvers.geometry import lengths, per_image, unit
+from redloop_models.solvers.gradient import MarginGradient
 from redloop_models.solvers.problem import Problem, Solution
-from redloop_models.solvers.slope import Slope
 
 _PULL = 0.7  # the share of the sideways change that the first step takes back
 _OVERSHOOT = 0.5  # early steps land well past the boundary, where the gradient is less ragged
@@ -30,7 +30,7 @@ def minimum_norm(
     longest = _LONGEST_STEP * problem.images[0].numel() ** 0.5
 
     def solve(rows: slice) -> Solution:
-        slope, images = Slope(problem[rows], mixed=False), problem.images[rows]
+        slope, images = MarginGradient(problem[rows], mixed=False), problem.images[rows]
         current, best = images, images
         best_length = torch.full((len(images),), torch.inf, device=images.device)
         for step in range(steps + 1):

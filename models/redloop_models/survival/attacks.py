@@ -27,7 +27,7 @@ def craft(
     epsilon: int,
     *,
     sweep: Sequence[Setting] = (),
-    dice: Generator | None = None,
+    generator: Generator | None = None,
     each_step: Callable[[], None] = lambda: None,
 ) -> Tensor:
     """`method` is fast, iterative, least-likely or averaged.
@@ -41,7 +41,7 @@ def craft(
     examples, slope = images, torch.zeros_like(images)
     for _ in range(steps):
         if method == "averaged":
-            slope = _MOMENTUM * slope + _averaged_slope(classifier, examples, labels, sweep, dice or Generator())
+            slope = _MOMENTUM * slope + _averaged_slope(classifier, examples, labels, sweep, generator or Generator())
         else:
             slope = _slope(classifier, examples, labels)
         examples = examples + direction * (epsilon if method == "fast" else 1) / 255 * slope.sign()
@@ -64,15 +64,17 @@ def _slope(classifier: Classifier, images: Tensor, labels: Tensor, view: Classif
 
 
 def _averaged_slope(
-    classifier: Classifier, images: Tensor, labels: Tensor, sweep: Sequence[Setting], dice: Generator
+    classifier: Classifier, images: Tensor, labels: Tensor, sweep: Sequence[Setting], generator: Generator
 ) -> Tensor:
     """Each kind of transformation is as likely as another, however many strengths it has."""
     kinds = [setting.transformation for setting in sweep]
     chances = torch.tensor([1 / kinds.count(kind) for kind in kinds])
 
     def view(batch: Tensor) -> Tensor:
-        drawn = chances.multinomial(len(batch), replacement=True, generator=dice)
-        return torch.stack([transform(image, sweep[index], dice) for image, index in zip(batch, drawn, strict=True)])
+        drawn = chances.multinomial(len(batch), replacement=True, generator=generator)
+        return torch.stack(
+            [transform(image, sweep[index], generator) for image, index in zip(batch, drawn, strict=True)]
+        )
 
     slopes = torch.stack([_slope(classifier, images, labels, view) for _ in range(_DRAWS)])
     return (slopes / slopes.abs().mean((2, 3, 4), keepdim=True).clamp(min=1e-30)).mean(0)

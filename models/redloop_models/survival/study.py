@@ -17,7 +17,7 @@ from redloop_models.survival import destruction
 from redloop_models.survival.attacks import Classifier, craft, iterations
 from redloop_models.survival.destruction import PAPERS_METHODS, UNKNOWN, ranks
 from redloop_models.survival.sheets import CELL, MAX_CELLS, Cell, strip, write_sheets
-from redloop_models.survival.transformations import Setting, dice_for, to_eight_bits, transform
+from redloop_models.survival.transformations import Setting, generator_for, to_eight_bits, transform
 
 LabelCheck = Callable[[list[tuple[int, int]], int], None]
 
@@ -69,10 +69,10 @@ class _Bench:
         examples, labels, attacked = self.images[rows], self.labels[rows], self.clean[rows]
         wanted = attacked == 0
         if method != "clean":
-            dice = torch.Generator().manual_seed(self.seed + rows.start)
+            generator = torch.Generator().manual_seed(self.seed + rows.start)
             batch = examples.to(self.device), labels.to(self.device)
             examples = craft(
-                self.classifier, *batch, method, epsilon, sweep=self.sweep, dice=dice, each_step=beat
+                self.classifier, *batch, method, epsilon, sweep=self.sweep, generator=generator, each_step=beat
             ).cpu()
             attacked = ranks(logits_of(self.classifier, examples, self.device), labels)
             wanted = destruction.counted(self.clean[rows], attacked)
@@ -81,7 +81,7 @@ class _Bench:
         for column, setting in enumerate(self.sweep if chosen else ()):
             beat()
             views = [
-                transform(examples[row], setting, dice_for(self.seed, rows.start + row, setting)) for row in chosen
+                transform(examples[row], setting, generator_for(self.seed, rows.start + row, setting)) for row in chosen
             ]
             logits = logits_of(self.classifier, to_eight_bits(torch.stack(views)), self.device)
             transformed[chosen, column] = ranks(logits, labels[chosen])

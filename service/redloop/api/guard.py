@@ -7,10 +7,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from redloop import tokens
 from redloop.api.errors import DATABASE_DOWN, error_response, response_for
 from redloop.api.health import Metrics
 from redloop.api.uploads import LIMITS
+from redloop.resources import tokens
 from redloop.store import Store
 
 COOKIE = "redloop_session"

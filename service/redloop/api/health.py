@@ -9,10 +9,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
-from redloop import jobs
 from redloop.api.errors import DOCUMENTED, error_response
 from redloop.api.parameters import TheStore
 from redloop.errors import one_line
+from redloop.queue import jobs
 from redloop.schemas.states import CampaignState, JobState
 from redloop.store import Store
 from redloop.store.tables import Call, Campaign, Job

@@ -10,19 +10,9 @@ import typer
 from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
-from redloop.cli import (
-    campaigns,
-    evaluations,
-    forensics,
-    practice,
-    run,
-    serve,
-    service,
-    submit,
-    surrogates,
-    sweep,
-    targets,
-)
+from redloop.cli import surrogates, targets
+from redloop.cli.local import evaluations, forensics, practice, run, serve, submit, sweep
+from redloop.cli.remote import campaigns, service
 from redloop.errors import RedloopError, one_line
 from redloop.schemas.fields import explain
 

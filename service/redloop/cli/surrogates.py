@@ -8,7 +8,7 @@ from rich.progress import Progress
 
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.reading import images_at
-from redloop.cli.remote import AsJson, group, print_rows, server
+from redloop.cli.remote.connection import AsJson, group, print_rows, server
 from redloop.errors import BadInput
 from redloop.schemas.inputs import Reading
 

@@ -6,21 +6,21 @@ from typing import Annotated
 
 import typer
 
-from redloop import datasets
 from redloop.cli.campaign_file import run_spec, target_settings
-from redloop.cli.connecting import connect, is_local_model, local_target
 from redloop.cli.flags import Flags, flags_from
+from redloop.cli.local.connecting import connect, is_local_model, local_target
+from redloop.cli.local.run import Source, target_flags
+from redloop.cli.local.waiting import when_the_gate_opens
 from redloop.cli.reading import images_at
-from redloop.cli.remote import AsJson, group, print_rows, server
-from redloop.cli.run import Source, target_flags
-from redloop.cli.waiting import when_the_gate_opens
+from redloop.cli.remote.connection import AsJson, group, print_rows, server
 from redloop.errors import BadInput
+from redloop.resources import datasets
+from redloop.resources import targets as registry
+from redloop.resources.checks import check_target
 from redloop.schemas.inputs import Reading
 from redloop.schemas.targets import NewTarget, TargetChange
 from redloop.settings import Settings
 from redloop.store import Store
-from redloop.targets import registry
-from redloop.targets.check import check_target
 
 app = group("Check a target, or manage those of a server.")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from redloop.schemas.fields import Id, Name, Seed, Shown, Written
+from redloop.schemas.fields import Id, Name, RequestModel, ResponseModel, Seed
 from redloop.schemas.states import Action, CampaignState, Outcome, Phase, RoundState
 from redloop.schemas.targets import MAX_CLASSES, Output
 
@@ -15,7 +15,7 @@ Budget = Annotated[int, Field(ge=1, le=10_000, description="Every query counts, 
 ClassIndex = Annotated[int, Field(ge=0, lt=MAX_CLASSES)]
 
 
-class CampaignOptions(Written):
+class CampaignOptions(RequestModel):
     strategy: Literal["learned", "lock-and-ram"] = "learned"
     effort: float = Field(1, ge=0.05, le=100, description="Computation a round, as a multiple of the default")
     seed: Seed = 0
@@ -34,11 +34,11 @@ class NewCampaign(CampaignOptions):
     rounds: Budget = 24
 
 
-class Extension(Written):
+class Extension(RequestModel):
     rounds: Budget = Field(description="The new total")
 
 
-class Override(Written):
+class Override(RequestModel):
     """Holds until it is replaced. A field that is null or left out goes back to the strategy."""
 
     phase: Phase | None = None
@@ -46,7 +46,7 @@ class Override(Written):
     kappa: float | None = Field(None, ge=0, le=1e4, description="The margin to ask of the surrogates")
 
 
-class CampaignBrief(Shown):
+class CampaignBrief(ResponseModel):
     id: int
     name: str
     state: CampaignState
@@ -80,7 +80,7 @@ class CampaignView(CampaignBrief):
     progress: float | None = Field(description="Of the round being crafted, from 0 to 1")
 
 
-class ImageView(Shown):
+class ImageView(ResponseModel):
     position: int = Field(description="In the input's order, from 0")
     image_id: int
     name: str
@@ -99,7 +99,7 @@ class ImageView(Shown):
     override: Override
 
 
-class ImageRoundView(Shown):
+class ImageRoundView(ResponseModel):
     """One image in one round. Where it had several slots, the reply is that of the most useful."""
 
     round: int
@@ -119,7 +119,7 @@ class ImageRoundView(Shown):
         return None if logits is None else [None if x is None or math.isnan(x) else float(x) for x in logits]
 
 
-class RoundView(Shown):
+class RoundView(ResponseModel):
     number: int
     state: RoundState
     score: float | None
@@ -129,7 +129,7 @@ class RoundView(Shown):
     ready_at: datetime | None
 
 
-class CallView(Shown):
+class CallView(ResponseModel):
     id: int
     action: Action
     outcome: Outcome
@@ -147,16 +147,16 @@ class CallView(Shown):
     remote_score: float | None = Field(description="Of a submission, by the target's")
 
 
-class CurvePoint(Shown):
+class CurvePoint(ResponseModel):
     l2: float
     share_fooled: float
 
 
-class CheckRequest(Written):
+class CheckRequest(RequestModel):
     dataset_id: Id
 
 
-class CheckView(Shown):
+class CheckView(ResponseModel):
     usable: bool = Field(description="Whether a campaign would work with these settings")
     findings: list[str]
     call: CallView

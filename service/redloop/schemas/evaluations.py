@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from redloop.schemas.fields import FileId, Id, Name, Seed, Shown, Written
+from redloop.schemas.fields import FileId, Id, Name, RequestModel, ResponseModel, Seed
 from redloop.schemas.inputs import Reading
 
 Transformation = Literal["brightness", "contrast", "blur", "noise", "jpeg", "print"]
@@ -24,7 +24,7 @@ _PublishedName = Annotated[
 ]
 
 
-class DagOptions(Written):
+class DagOptions(RequestModel):
     method: Literal["quick", "paper"] = "quick"
     label: Name | None = Field(
         None,
@@ -40,7 +40,7 @@ class DagOptions(Written):
     seed: Seed = 0
 
 
-class SweepOptions(Written):
+class SweepOptions(RequestModel):
     transformations: list[Transformation] = Field(
         list(get_args(Transformation)), min_length=1, max_length=20, description="Repeatable"
     )
@@ -62,7 +62,7 @@ class SurvivalOptions(SweepOptions, Reading):
     seed: Seed = 0
 
 
-class _OnAModel(Written):
+class _OnAModel(RequestModel):
     images: FileId
     model: _PublishedName | FileId = Field(description="A published model's name, or the id of a file with weights")
 
@@ -105,7 +105,7 @@ class SurvivalCampaign(SweepOptions):
         return []
 
 
-class SweepCost(Shown):
+class SweepCost(ResponseModel):
     examples: int = Field(description="Best examples of images that the target got right when clean")
     settings: int
     answered: int = Field(description="Pairs of those that earlier sweeps have answered, and that cost nothing")

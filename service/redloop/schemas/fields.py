@@ -28,7 +28,7 @@ FileId = Annotated[Id, Field(description="A file's id")]
 Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
-class Written(BaseModel):
+class RequestModel(BaseModel):
     """Written by a user, so a misspelt key is an error and never a silent default."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
@@ -50,7 +50,7 @@ class Written(BaseModel):
         return data
 
 
-class Shown(BaseModel):
+class ResponseModel(BaseModel):
     """Built from rows and shown to a user."""
 
     model_config = ConfigDict(from_attributes=True)

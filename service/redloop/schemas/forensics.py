@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from redloop.schemas.fields import FileId, Id, Name, Seed, Shown, Written
+from redloop.schemas.fields import FileId, Id, Name, RequestModel, ResponseModel, Seed
 
 Task = Literal["attribution", "watermark"]
 AutoencoderKind = Literal["var", "rar", "taming", "sd"]
 
 
-class _TrainingOptions(Written):
+class _TrainingOptions(RequestModel):
     epochs: int | None = Field(None, ge=1, le=1000, description="Default: what suits the device")
     seed: Seed = 0
 
@@ -31,7 +31,7 @@ class WatermarkOptions(_TrainingOptions):
     )
 
 
-class Autoencoder(Written):
+class Autoencoder(RequestModel):
     kind: AutoencoderKind
     label: Name = Field(description="The class whose images it makes")
     checkpoint: FileId | None = None
@@ -59,7 +59,7 @@ class WatermarkTraining(WatermarkOptions):
         return [self.images]
 
 
-class Scoring(Written):
+class Scoring(RequestModel):
     kind: Literal["attribution-predict", "attribution-evaluate", "watermark-predict", "watermark-evaluate"]
     model: FileId
     images: FileId
@@ -69,7 +69,7 @@ class Scoring(Written):
         return [self.model, self.images]
 
 
-class FileView(Shown):
+class FileView(ResponseModel):
     id: int
     name: str
     bytes: int
@@ -77,7 +77,7 @@ class FileView(Shown):
     created_at: datetime
 
 
-class VerdictView(Shown):
+class VerdictView(ResponseModel):
     position: int
     name: str
     score: float | None
@@ -87,5 +87,5 @@ class VerdictView(Shown):
     problem: str | None = Field(description="Why it could not be read. It then has no score")
 
 
-class SubmissionRequest(Written):
+class SubmissionRequest(RequestModel):
     target_id: Id

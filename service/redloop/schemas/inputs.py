@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from redloop.schemas.fields import Name, Shown, Written
+from redloop.schemas.fields import Name, RequestModel, ResponseModel
 
 Readiness = Literal["reading", "ready", "failed"]
 
 
-class Reading(Written):
+class Reading(RequestModel):
     resize: str | None = Field(
         None,
         pattern=r"^[1-9][0-9]{0,3}(x[1-9][0-9]{0,3})?$",
@@ -33,11 +33,11 @@ class NewDataset(Reading):
     name: Name = Field(description="The file's name, whose suffix tells its format", examples=["images.npz"])
 
 
-class NewSurrogate(Written):
+class NewSurrogate(RequestModel):
     name: Name = Field(examples=["timm/resnet50.a1_in1k"])
 
 
-class _Checked(Shown):
+class _Checked(ResponseModel):
     id: int
     name: str
     state: Readiness

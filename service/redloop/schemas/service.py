@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
-from redloop.schemas.fields import Name, Shown, Written
+from redloop.schemas.fields import Name, RequestModel, ResponseModel
 from redloop.schemas.states import JobState, Role
 
 Item = TypeVar("Item")
@@ -27,7 +27,7 @@ class ErrorBody(BaseModel):
     error: Problem
 
 
-class JobView(Shown):
+class JobView(ResponseModel):
     id: int
     kind: str
     state: JobState
@@ -49,7 +49,7 @@ class JobDetail(JobView):
     result: dict[str, Any] | None
 
 
-class WorkerView(Shown):
+class WorkerView(ResponseModel):
     name: str
     device: str
     alive: bool
@@ -59,12 +59,12 @@ class WorkerView(Shown):
     seen_at: datetime
 
 
-class NewToken(Written):
+class NewToken(RequestModel):
     name: Name
     role: Role
 
 
-class TokenView(Shown):
+class TokenView(ResponseModel):
     id: int
     name: str
     role: Role

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import httpx
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from redloop.schemas.fields import PLAIN_TEXT, Duration, Name, Shown, Written
+from redloop.schemas.fields import PLAIN_TEXT, Duration, Name, RequestModel, ResponseModel
 
 MAX_CLASSES = 25_000
 
@@ -26,7 +26,7 @@ def _sendable(key: SecretStr) -> SecretStr:
 Key = Annotated[SecretStr, AfterValidator(_sendable)]
 
 
-class TargetSpec(Written):
+class TargetSpec(RequestModel):
     url: str = Field(
         max_length=2000,
         pattern=PLAIN_TEXT,
@@ -117,7 +117,7 @@ class NewTarget(TargetSpec):
     key: Key | None = Field(None, description="Write-only, and encrypted at rest")
 
 
-class TargetChange(Written):
+class TargetChange(RequestModel):
     """The address cannot change, or a stored key could be sent somewhere else."""
 
     name: Name | None = None
@@ -126,7 +126,7 @@ class TargetChange(Written):
     submit_every: Duration | None = None
 
 
-class TargetView(Shown):
+class TargetView(ResponseModel):
     id: int
     name: str
     spec: TargetSpec

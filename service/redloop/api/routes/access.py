@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
-from redloop import tokens
 from redloop.api.guard import COOKIE
 from redloop.api.parameters import ADMIN, Paged, PathId, TheStore, matching
+from redloop.resources import tokens
 from redloop.schemas.service import IssuedToken, NewToken, Page, TokenView
 from redloop.schemas.states import Role
 from redloop.store.tables import Token

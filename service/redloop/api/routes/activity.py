@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
-from redloop import jobs
 from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, TheStore, matching
 from redloop.api.uploads import BINARY
 from redloop.errors import Conflict, NotFound
-from redloop.loop.calls import stored_reply
+from redloop.outbox.calls import stored_reply
+from redloop.queue import jobs
 from redloop.schemas.campaigns import CallView
 from redloop.schemas.fields import PLAIN_TEXT
 from redloop.schemas.service import JobDetail, JobView, Page, WorkerView

@@ -6,10 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
-from redloop import campaigns, sweeps, views
 from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
-from redloop.exports.files import ExportName, export
-from redloop.exports.results import Results
+from redloop.reports.files import ExportName, export
+from redloop.reports.results import Results
+from redloop.resources import campaigns, sweeps, views
+from redloop.resources import targets as registry
 from redloop.schemas.campaigns import (
     CallView,
     CampaignBrief,
@@ -24,7 +25,6 @@ from redloop.schemas.service import Page
 from redloop.schemas.states import Action, CampaignState, RoundState
 from redloop.store import Store, find
 from redloop.store.tables import Call, Campaign, Round
-from redloop.targets import registry
 
 router = APIRouter(prefix="/campaigns", tags=["campaigns"])
 

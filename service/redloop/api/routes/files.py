@@ -8,14 +8,15 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
-from redloop import files, sweeps
 from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
 from redloop.api.routes.activity import get_job
 from redloop.api.routes.images import Position
 from redloop.api.uploads import BINARY, MAX_DATASET_BYTES, RAW_BODY, Upload
 from redloop.errors import NotFound
-from redloop.exports.pictures import png
-from redloop.loop import single
+from redloop.outbox import single
+from redloop.reports.pictures import png
+from redloop.resources import files, sweeps
+from redloop.resources import targets as registry
 from redloop.schemas.campaigns import CallView
 from redloop.schemas.evaluations import SurvivalCampaign
 from redloop.schemas.fields import PLAIN_TEXT, Name
@@ -24,7 +25,6 @@ from redloop.schemas.jobs import NewJob
 from redloop.schemas.service import JobDetail, Page
 from redloop.store import find
 from redloop.store.tables import File, Job, Verdict
-from redloop.targets import registry
 
 router = APIRouter(tags=["files and jobs"])
 

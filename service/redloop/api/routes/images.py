@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Query, Response
 from sqlalchemy import select
 
-from redloop import campaigns
 from redloop.api.parameters import OPERATOR, Paged, PathId, Search, TheStore, matching, named
 from redloop.api.routes.campaigns import must_exist
-from redloop.exports.examples import best_examples, originals
-from redloop.exports.pictures import amplified_difference, png
+from redloop.reports.examples import best_examples, originals
+from redloop.reports.pictures import amplified_difference, png
+from redloop.resources import campaigns
 from redloop.schemas.campaigns import ImageRoundView, ImageView, Override
 from redloop.schemas.fields import MAX_ID
 from redloop.schemas.service import Page

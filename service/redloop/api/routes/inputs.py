@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
-from redloop import datasets, surrogates
 from redloop.api.parameters import OPERATOR, Paged, PathId, Search, TheStore, named
 from redloop.api.uploads import MAX_DATASET_BYTES, MAX_SURROGATE_BYTES, RAW_BODY, Upload
+from redloop.resources import datasets, surrogates
 from redloop.schemas.fields import Name
 from redloop.schemas.inputs import DatasetView, NewDataset, NewSurrogate, SurrogateView
 from redloop.schemas.service import Page

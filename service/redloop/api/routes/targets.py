@@ -4,12 +4,13 @@ from fastapi import APIRouter
 from sqlalchemy import select
 
 from redloop.api.parameters import ADMIN, OPERATOR, Paged, PathId, Search, TheStore, named
+from redloop.resources import checks as check
+from redloop.resources import targets as registry
 from redloop.schemas.campaigns import CheckRequest, CheckView
 from redloop.schemas.service import Page
 from redloop.schemas.targets import NewTarget, TargetChange, TargetView
 from redloop.store import find
 from redloop.store.tables import Target
-from redloop.targets import check, registry
 
 router = APIRouter(prefix="/targets", tags=["targets"])
 

@@ -1,1 +1,0 @@
-"""The campaign loop: tick, craft, gate, target, grade, submit."""

@@ -1,0 +1,1 @@
+"""The one way out. It alone knows limits, credentials, transport and outcomes."""

@@ -1,0 +1,1 @@
+"""What a target is sent, and what its reply means."""

@@ -1,0 +1,1 @@
+"""Jobs, their leases, and the broker that announces them."""

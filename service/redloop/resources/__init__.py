@@ -1,0 +1,1 @@
+"""What users keep here, and what they can do to each."""

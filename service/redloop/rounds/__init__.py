@@ -1,0 +1,1 @@
+"""The tick that drives campaigns through the core."""
