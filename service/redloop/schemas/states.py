@@ -37,6 +37,8 @@ class JobState(StrEnum):
 class Action(StrEnum):
     QUERY = "query"
     SUBMIT = "submit"
+    TOKEN = "token"  # OAuth's
+    METADATA = "metadata"  # a model server's description of its model
 
 
 class Outcome(StrEnum):

@@ -8,6 +8,7 @@ import httpx
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from redloop.schemas.fields import PLAIN_TEXT, Duration, Name, RequestModel, ResponseModel
+from redloop.schemas.limits import Limits
 
 MAX_CLASSES = 25_000
 
@@ -26,7 +27,7 @@ def _sendable(key: SecretStr) -> SecretStr:
 Key = Annotated[SecretStr, AfterValidator(_sendable)]
 
 
-class TargetSpec(RequestModel):
+class TargetSpec(Limits):
     url: str = Field(
         max_length=2000,
         pattern=PLAIN_TEXT,
@@ -37,8 +38,6 @@ class TargetSpec(RequestModel):
     task: PathPart | None = Field(None, description="competition: the task's id")
     model: PathPart | None = Field(None, description="oip, tfserving: the model's name")
 
-    query_every: Duration = Field(900, description="The least time from a reply to the next query, such as 15m or 0.2s")
-    submit_every: Duration = Field(300, description="The same for submissions")
     submit: bool = Field(True, description="Submit the best examples, where the protocol has a route for it")
     timeout: Duration = Field(60, gt=0, description="For a whole call, plus a second for each MB sent")
     batch_size: int = Field(100, ge=1, le=10_000, description="The most images that one query may hold")

@@ -1,0 +1,80 @@
+"""The rules that every round obeys, whichever strategy fills it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from redloop_models.core.checks import Check, last_witness, plan_checks
+from redloop_models.core.history import History
+from redloop_models.core.observations import Purpose, Slot
+from redloop_models.core.pictures import Picture
+from redloop_models.core.standing import Phase
+from redloop_models.core.strategy import Plan, Progress, State, Strategy, unwatched
+
+
+def plan_round(
+    strategy: Strategy, history: History, state: State, progress: Progress = unwatched
+) -> tuple[Iterator[Slot], Plan]:
+    """The slots that the core fills itself, which go first, and the strategy's plan for the rest."""
+    clean = np.flatnonzero(~history.answered)[: history.allowance.slots].tolist()
+    checks, free = plan_checks(history, history.allowance.slots - len(clean))
+    starts = np.flatnonzero(history.has_start & history.open)[:free].tolist()
+    # So that the strategy begins from what the starts bring.
+    if free and not starts and history.open.any():
+        plan = strategy.plan(history, state, free, progress)
+    else:
+        unset = np.full(len(history.open), np.nan)
+        plan = Plan(image=np.zeros(0, np.int64), epsilon=unset, kappa=unset, state=state)
+        if not (clean or checks or starts or free) and history.open.any() and history.allowance.slots:
+            checks = last_witness(history)
+    return _own_slots(history, checks, clean, starts), plan
+
+
+def craft_slots(
+    strategy: Strategy, history: History, plan: Plan, part: slice = slice(None), progress: Progress = unwatched
+) -> Iterator[Slot]:
+    """The exact pictures to send for some of a plan's slots."""
+    if images := plan.image[part].tolist():
+        for image, wanted in zip(images, strategy.craft(history, plan, part, progress), strict=True):
+            yield _slot(history, image, Purpose.CANDIDATE, _carried(history, image, wanted))
+
+
+def phases(history: History, plan: Plan) -> np.ndarray:
+    """N: where each image is, as this plan sees it."""
+    done = history.answered & ~history.open if plan.locked is None else plan.locked | (history.answered & ~history.open)
+    return np.where(done, Phase.LOCKED, np.where(history.ramming, Phase.RAM, Phase.REFINE))
+
+
+def _own_slots(history: History, checks: list[Check], clean: list[int], starts: list[int]) -> Iterator[Slot]:
+    for check in checks:
+        image, evidence = check.image, check.evidence
+        if check.purpose == Purpose.PUSH:
+            original, stretch = history.original(image), history.standings[image].stretch(evidence, history.target)
+            wanted = original + stretch * (history.pixels.picture(evidence.observation).pixels - original)
+            yield _slot(history, image, Purpose.PUSH, _carried(history, image, wanted), evidence.observation)
+        else:
+            yield Slot(
+                image=image,
+                purpose=check.purpose,
+                origin=evidence.observation,
+                norm=evidence.norm,
+                substitute=evidence.substitute,
+            )
+    for image in clean:
+        picture = history.task.medium.carry(history.original(image))
+        norm = history.task.distance.measure(picture.pixels - history.original(image))  # a JPEG is not quite it
+        yield Slot(image=image, purpose=Purpose.CLEAN, picture=picture, norm=norm)
+    for image in starts:
+        yield _slot(history, image, Purpose.CANDIDATE, history.pixels.start(image))
+
+
+def _carried(history: History, image: int, wanted: np.ndarray) -> Picture:
+    task = history.task
+    return task.medium.carry_within(history.original(image), wanted, task.distance, history.pinned_epsilon[image])
+
+
+def _slot(history: History, image: int, purpose: Purpose, picture: Picture, origin: int | None = None) -> Slot:
+    norm = history.task.distance.measure(picture.pixels - history.original(image))
+    others = history.answered & (history.labels != history.labels[image])
+    substitute = history.neighbours.is_substitute(picture.pixels, norm, others)
+    return Slot(image=image, purpose=purpose, origin=origin, picture=picture, norm=norm, substitute=substitute)

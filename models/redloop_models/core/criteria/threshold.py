@@ -1,0 +1,95 @@
+"""One score crosses a threshold, as a moderation model is used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, Field, field_validator
+
+from redloop_models.core.criteria.criterion import Criterion
+from redloop_models.core.outputs import OutputSpace
+
+_ALMOST_CERTAIN = -1e-7  # the logarithm of a share that was rounded to 1
+
+
+class ThresholdOptions(BaseModel):
+    threshold: str | None = Field(
+        None,
+        max_length=250,
+        examples=["animal=0.3"],
+        description="NAME=VALUE. Success is that score ending on the other side of the value from the clean picture's",
+    )
+
+    @field_validator("threshold")
+    @classmethod
+    def _readable(cls, text: str | None) -> str | None:
+        if text is not None:
+            Threshold.parse(text)
+        return text
+
+
+@dataclass(frozen=True)
+class Threshold(Criterion):
+    """Two classes, below and above, with the score's distance from the value between them. Shares count in log odds."""
+
+    name = "threshold"
+    uses_labels = False
+    score: str
+    value: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        score, _, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = np.nan
+        if not (score.strip() and score.isprintable() and np.isfinite(value)):
+            raise ValueError("write it as a score's name and a number, such as animal=0.3")
+        return cls(score.strip(), value)
+
+    @classmethod
+    def chosen_by(cls, options: ThresholdOptions) -> Self | None:
+        return None if options.threshold is None else cls.parse(options.threshold)
+
+    def scores(self, logits: np.ndarray, space: OutputSpace) -> np.ndarray:
+        if space.kind == "labels":
+            raise ValueError("threshold needs scores, and the target gives only labels")
+        level = self._level(space)
+        column = self._column(space)
+        own = logits[:, column] if column is not None else np.full(len(logits), np.nan)
+        # A score that is left out is at most the lowest that is given. If that is above the value, it may be too.
+        own = np.where(np.isnan(own), np.minimum(np.nanmin(logits, axis=1), level), own).astype(np.float64)
+        lead = own - level if space.certainty is None else _log_odds(own) - _log_odds(level)
+        return np.stack([np.zeros_like(lead), lead], axis=1).astype(np.float32)
+
+    def class_names(self, names: Sequence[str]) -> Sequence[str]:
+        return [f"{self.score} {side} {self.value:g}" for side in ("below", "above")]
+
+    def contrast(self, scores: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return 1 - references, references
+
+    def describe(self) -> str:
+        return f"The score {self.score} ends on the other side of {self.value:g}"
+
+    def _level(self, space: OutputSpace) -> float:
+        if space.certainty is None:
+            return self.value
+        if not 0 < self.value < space.certainty:
+            raise ValueError(f"threshold is {self.value:g}, but the scores lie between 0 and {space.certainty:g}")
+        return float(np.float32(np.log(self.value / space.certainty)))
+
+    def _column(self, space: OutputSpace) -> int | None:
+        column = space.index_of(self.score)
+        if column is None and self.score.isdecimal() and int(self.score) < space.classes:
+            return int(self.score)
+        if column is None and (space.complete or space.kind == "tags"):
+            known = ", ".join(space.names[:10]) or f"the numbers 0 to {space.classes - 1}"
+            raise ValueError(f"threshold names the score {self.score!r}, but the target's scores are {known}")
+        return column
+
+
+def _log_odds(logarithms: np.ndarray | float) -> np.ndarray:
+    capped = np.minimum(logarithms, _ALMOST_CERTAIN)
+    return capped - np.log(-np.expm1(capped))

@@ -1,0 +1,226 @@
+"""Everything that a strategy knows about its campaign."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from redloop_models.core.allowance import Allowance
+from redloop_models.core.criteria import Criterion
+from redloop_models.core.distances import Distance
+from redloop_models.core.grading import float_noise
+from redloop_models.core.observations import Observation
+from redloop_models.core.outputs import OutputSpace, filled, stacked
+from redloop_models.core.pictures import Medium, Picture
+from redloop_models.core.standing import AIM, Evidence, Phase, Standing
+from redloop_models.core.steadiness import Steadiness
+from redloop_models.core.substitutes import Neighbours
+
+_ROW = np.dtype(
+    [
+        *((name, np.int64) for name in ("id", "image", "round", "request", "prediction")),
+        *((name, np.float64) for name in ("norm", "margin", "float_noise")),
+        *((name, np.bool_) for name in ("substitute", "trusted")),
+    ]
+)
+
+
+class Pixels(Protocol):
+    """Reads pictures when they are needed. Arrays are C x H x W float32 in [0, 1], and must not be written to."""
+
+    def original(self, image: int) -> np.ndarray: ...
+    def picture(self, observation: int) -> Picture: ...
+    def start(self, image: int) -> Picture: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What a campaign is after."""
+
+    criterion: Criterion
+    distance: Distance
+    medium: Medium
+    shapes: Sequence[tuple[int, int, int]]  # of each image
+    radii: Sequence[float] = ()  # at which robust accuracy is wanted
+
+
+@dataclass(frozen=True)
+class Pin:
+    """What a person has fixed for an image."""
+
+    phase: Phase | None = None
+    epsilon: float | None = None
+    kappa: float | None = None
+
+
+class History:
+    """N images, and the Q clean pictures and candidates that the target has answered, in the order of arrival.
+
+    Rows are only ever appended, and have the same numbers in every process. One may stop being `trusted`.
+    An image's first trusted row is its clean original. Replies get lost, so an image may have none yet.
+    """
+
+    def __init__(self, task: Task, pixels: Pixels, allowance: Allowance) -> None:
+        count = len(task.shapes)
+        self.task, self.pixels, self.allowance = task, pixels, allowance
+        self.space: OutputSpace | None = None
+        self.target = Steadiness()
+        self.standings = [Standing() for _ in range(count)]
+        self.diagonals = np.array([task.distance.diagonal(math.prod(shape)) for shape in task.shapes])
+        self.reserved = 0  # slots that are kept for confirmations
+
+        # One entry an image.
+        self.labels = np.zeros(count, np.int64)  # among the columns of `scores`
+        self.references = np.zeros(count, np.int64)  # the class that its margin is about
+        self.answers = np.zeros(count, np.int64)
+        self.answered = np.zeros(count, bool)
+        self.open = np.zeros(count, bool)  # a strategy may spend slots on it
+        self.ramming = np.ones(count, bool)  # it is not fooled yet, or is pinned to go on as if it were not
+        self.best_row = np.full(count, -1)  # of the smallest example, confirmed or not. Never a substitute
+        self.best_norm = np.full(count, np.inf)
+        self.substitute_row = np.full(count, -1)
+        self.pinned_epsilon, self.pinned_kappa = np.full(count, np.nan), np.full(count, np.nan)
+        self.pinned_lock = np.zeros(count, bool)
+        self.distances = np.ones(count)  # its part of the score
+        self.due = np.zeros(count, bool)  # for a check
+        self.unconfirmed, self.unrepeated = np.zeros(count, np.int64), np.zeros(count, np.int64)  # checks owed
+        self.has_start = np.zeros(count, bool)  # an example from elsewhere, which is yet to be asked
+
+        self._rows, self._count = np.zeros(1024, _ROW), 0
+        self._logits: list[np.ndarray] = []
+        self._row_of: dict[int, int] = {}
+        self._by_image: dict[int, list[int]] = defaultdict(list)
+        self._pins = [Pin()] * count
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Q records: id, image, round, request, prediction, norm, margin, substitute and trusted."""
+        return self._rows[: self._count]
+
+    def rows_of(self, image: int) -> np.ndarray:
+        """Its trusted rows, oldest first."""
+        rows = np.array(self._by_image[image], np.int64)
+        return rows[self._rows["trusted"][rows]]
+
+    def fooled(self, rows: np.ndarray) -> np.ndarray:
+        """By one answer each. On a noisy target that means by enough to be worth confirming."""
+        chosen = self._rows[rows]
+        return chosen["margin"] > np.maximum(chosen["float_noise"], 0.6 * self.clearance)
+
+    def logits(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Over the target's classes, at any scale and offset; NaN for a class that it did not report."""
+        assert self.space is not None
+        return stacked([self._logits[row] for row in rows], self.space)
+
+    def scores(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+        """As `logits`, over the classes that the criterion tells apart."""
+        assert self.space is not None
+        return self.task.criterion.scores(self.logits(rows), self.space)
+
+    def original(self, image: int) -> np.ndarray:
+        return self.pixels.original(image)
+
+    def candidate(self, row: int) -> np.ndarray:
+        return self.pixels.picture(int(self._rows["id"][row])).pixels
+
+    @property
+    def labels_only(self) -> bool:
+        return self.target.labels_only
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of a margin between two answers to one picture; 0 for a steady target."""
+        return self.target.noise
+
+    @property
+    def clearance(self) -> float:
+        """The margin to aim for, so that an example fools a noisy target again."""
+        return (AIM if self.target.noisy else 3) * self.noise
+
+    @property
+    def rounds_spent(self) -> int:
+        return self.allowance.rounds_spent
+
+    @property
+    def slots_left(self) -> int:
+        """That the strategy will get, this round's included."""
+        return max(self.allowance.left - self.reserved, 1)
+
+    @property
+    def score(self) -> float:
+        """The mean of norm / diagonal over the confirmed examples, with 1 for an image that has none."""
+        return float(self.distances.mean())
+
+    def example(self, image: int) -> np.ndarray:
+        """The one that is reported, or the original where there is none."""
+        best = self.standings[image].best(self.target)
+        return self.original(image) if best is None else self.pixels.picture(best.observation).pixels
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return Neighbours(self.task.shapes, self.original, self.task.distance)
+
+    def append(self, observations: Sequence[Observation]) -> None:
+        """After `update` has been told the standings that these led to."""
+        fresh = [each for each in observations if not each.purpose.repeats]
+        start, self._count = self._count, self._count + len(fresh)
+        if self._count > len(self._rows):
+            self._rows = np.concatenate([self._rows, np.zeros(self._count, _ROW)])
+        for row, each in enumerate(fresh, start):
+            self._rows[row] = (each.id, each.image, each.round, each.request, 0, each.norm, 0, 0, each.substitute, True)
+            self._logits.append(each.logits)
+            self._row_of[each.id] = row
+            self._by_image[each.image].append(row)
+        self._judge(np.arange(start, self._count))
+        for image in {each.image for each in fresh}:
+            self._derive(image)
+
+    def update(self, image: int, standing: Standing, pin: Pin | None = None) -> None:
+        self.standings[image], self._pins[image] = standing, pin or self._pins[image]
+        self.labels[image] = standing.label or 0
+        reference = self.task.criterion.reference(standing.label or 0, standing.goal)
+        clean_row = self._row_of.get(standing.clean.observation, self._count) if standing.clean else self._count
+        rows = self._by_image[image]
+        if reference != self.references[image] or (rows and rows[0] != clean_row) or self.target.distrusted:
+            self.references[image] = reference
+            self._judge(np.array(rows, np.int64))
+        self._derive(image)
+
+    def _judge(self, rows: np.ndarray) -> None:
+        for start in range(0, len(rows), 1024):
+            part = rows[start : start + 1024]
+            scores, images = self.scores(part), self._rows["image"][part]
+            self._rows["margin"][part] = self.task.criterion.margins(scores, self.references[images])
+            self._rows["prediction"][part] = filled(scores).argmax(axis=1)
+            self._rows["float_noise"][part] = float_noise(scores)
+            first = [self._row(self.standings[image].clean, self._count) for image in images.tolist()]
+            sound = ~np.isin(self._rows["request"][part], self.target.distrusted)
+            self._rows["trusted"][part] = sound & (part >= first)
+
+    def _row(self, evidence: Evidence | None, missing: int = -1) -> int:
+        return missing if evidence is None else self._row_of.get(evidence.observation, missing)
+
+    def _derive(self, image: int) -> None:
+        standing, pin, target = self.standings[image], self._pins[image], self.target
+        lead = standing.clean if standing.already_wrong else standing.lead(target)
+        best = standing.best(target)
+        self.answers[image], self.answered[image] = standing.answers, standing.clean is not None
+        self.pinned_lock[image] = pin.phase == Phase.LOCKED
+        self.open[image] = standing.attackable and pin.phase != Phase.LOCKED
+        self.ramming[image] = pin.phase == Phase.RAM or lead is None
+        self.best_row[image], self.best_norm[image] = self._row(lead), np.inf if lead is None else lead.norm
+        self.substitute_row[image] = self._row(standing.lead(target, substitute=True))
+        self.pinned_epsilon[image] = np.nan if pin.epsilon is None else pin.epsilon
+        self.pinned_kappa[image] = np.nan if pin.kappa is None else pin.kappa
+        self.distances[image] = 1 if best is None else best.norm / self.diagonals[image]
+        self.due[image] = standing.is_due(target)
+        clean = standing.doubts_clean(target)
+        self.unconfirmed[image] = clean + (standing.pending(target) is not None)
+        self.unrepeated[image] = clean + (standing.pending(target, thorough=True) is not None)

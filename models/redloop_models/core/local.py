@@ -1,0 +1,112 @@
+"""A whole campaign in one process against a function, for notebooks, tests and benchmarks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from redloop_models.core.allowance import Allowance
+from redloop_models.core.asking import craft_slots, plan_round
+from redloop_models.core.checks import trial_size
+from redloop_models.core.grading import Grader, StockReply
+from redloop_models.core.history import History, Task
+from redloop_models.core.observations import Observation, Slot
+from redloop_models.core.outputs import Answers
+from redloop_models.core.pictures import Picture
+from redloop_models.core.standing import Standing
+from redloop_models.core.strategy import State, Strategy
+
+
+@dataclass
+class PixelsInMemory:
+    originals: Sequence[np.ndarray]
+    pictures: list[Picture] = field(default_factory=list)
+
+    def original(self, image: int) -> np.ndarray:
+        return self.originals[image]
+
+    def picture(self, observation: int) -> Picture:
+        return self.pictures[observation]
+
+    def start(self, image: int) -> Picture:
+        raise LookupError("a campaign in memory has no starts")
+
+
+class LocalCampaign:
+    """`ask` for a round, answer it however you like, and `tell`; or let `run` do so with a function."""
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        task: Task,
+        originals: Sequence[np.ndarray],
+        allowance: Allowance,
+        *,
+        labels: Sequence[int] | None = None,
+        goals: Sequence[int] | None = None,
+        history: type[History] = History,
+    ) -> None:
+        self.strategy, self.state = strategy, State()
+        self._pixels = PixelsInMemory([task.medium.original(each) for each in originals])
+        self.history = history(task, self._pixels, allowance)
+        for image in range(len(originals)):
+            label = labels[image] if labels is not None and task.criterion.uses_labels else None
+            goal = None if goals is None else goals[image]
+            self.history.update(image, Standing(label=label, labelled=label is not None, goal=goal))
+
+    def run(self, target: Callable[[np.ndarray], Answers]) -> Iterator[History]:
+        """`target` gets one request's pictures, which share a shape. Yields the history after each round."""
+        while not self.history.target.changed and (slots := self.ask()):
+            per_request = self.history.allowance.per_request
+            for _, group in groupby(slots.items(), lambda item: self._pixels.picture(item[0]).pixels.shape):
+                alike = list(group)
+                for start in range(0, len(alike), per_request):
+                    request = dict(alike[start : start + per_request])
+                    self.tell(request, target(np.stack([self._pixels.picture(each).pixels for each in request])))
+            yield self.history
+
+    def ask(self) -> dict[int, Slot]:
+        """The next round's slots by their observations' ids; none once the campaign is over."""
+        history, pictures = self.history, self._pixels.pictures
+        own, plan = plan_round(self.strategy, history, self.state)
+        slots = dict(enumerate([*own, *craft_slots(self.strategy, history, plan)], len(pictures)))
+        pictures += [slot.picture or pictures[slot.origin or 0] for slot in slots.values()]
+        spent = history.allowance
+        self.state = plan.state
+        history.allowance = replace(
+            spent, rounds_spent=spent.rounds_spent + bool(slots), asked=spent.asked + len(slots)
+        )
+        return slots
+
+    def tell(self, request: dict[int, Slot], answers: Answers) -> None:
+        """One reply, with a row for each of these slots."""
+        history, regime = self.history, self.history.target.regime
+        observations = [
+            Observation(
+                id=number,
+                image=slot.image,
+                round=history.rounds_spent,
+                request=min(request),
+                purpose=slot.purpose,
+                origin=slot.origin,
+                norm=slot.norm,
+                substitute=slot.substitute,
+                logits=logits,
+            )
+            for (number, slot), logits, usable in zip(request.items(), answers.logits, answers.usable, strict=True)
+            if usable
+        ]
+        if not observations:
+            return
+        history.space = answers.space
+        with suppress(StockReply):
+            Grader(history.task.criterion, answers.space, history.target, history.standings).tell(observations)
+            history.target.end_trial(trial_size(history.allowance.width, int(history.answered.sum())))
+            everything = history.target.regime != regime
+            for image in range(len(history.standings)) if everything else {each.image for each in observations}:
+                history.standings[image].revise(history.target)
+                history.update(image, history.standings[image])
+            history.append(observations)
+            history.allowance = replace(history.allowance, answered=history.allowance.answered + len(observations))

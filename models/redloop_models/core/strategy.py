@@ -1,0 +1,49 @@
+"""What a strategy is: two functions of the history, with no loop of their own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from redloop_models.core.history import History
+
+State = dict[str, Any]
+"""All that a strategy carries from one round to the next: tensors, stored as safetensors. It starts empty."""
+
+Progress = Callable[[float], None]
+"""Told the share of the work that is done. It raises to cancel, so call it every second or so."""
+
+
+def unwatched(share: float) -> None:
+    """The progress callback of a caller who does not care."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a strategy will try next."""
+
+    image: np.ndarray  # one entry a slot: the open image that it is spent on. An image may have several
+    epsilon: np.ndarray  # N: the radius being tried
+    kappa: np.ndarray  # N: the margin asked of the surrogates
+    state: State
+    locked: np.ndarray | None = None  # N: the images that it is done with
+    splits: bool = False  # `craft` is most of the work, so sharing its slots among workers pays
+
+    # For the report.
+    method: str | None = None
+    surrogates: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Strategy(ABC):
+    """A worker keeps it between rounds, but any round may start in another process, from the history and the state."""
+
+    @abstractmethod
+    def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
+        """Learn from the replies and share out at most `slots`. Using none ends the campaign."""
+
+    @abstractmethod
+    def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterable[np.ndarray]:
+        """One candidate, at its original's shape, for each entry of `plan.image[part]`."""
