@@ -83,6 +83,7 @@ class Dataset(_ReadByAJob, Base):
     from_pictures: Mapped[bool] = mapped_column(default=False)
     notes: Mapped[list[str]] = mapped_column(JSON, default=list)
     catalogue: Mapped[Json] = mapped_column(default=dict, deferred=True)
+    details: Mapped[Json | None]
 
 
 class Surrogate(_ReadByAJob, Base):
@@ -93,6 +94,7 @@ class Surrogate(_ReadByAJob, Base):
     name: Mapped[str]
     timm_name: Mapped[str | None]
     weights_blob: Mapped[str | None]
+    source: Mapped[str | None]
     created_at: Mapped[Created]
 
 
@@ -324,6 +326,7 @@ class File(Base):
     name: Mapped[str]
     blob: Mapped[str]
     bytes: Mapped[int] = mapped_column(BigInteger)
+    holds: Mapped[str | None]
     job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
     created_at: Mapped[Created]
 
@@ -346,6 +349,7 @@ class Worker(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     device: Mapped[str]
+    lane: Mapped[str | None]
     only_campaign: Mapped[int | None] = mapped_column(doc="Set for the worker of one `redloop run`")
     started_at: Mapped[Created]
     seen_at: Mapped[float]
