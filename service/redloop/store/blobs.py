@@ -42,25 +42,28 @@ class Blobs:
 
     def write(self, key: str, stream: BinaryIO) -> None:
         """All or nothing, and durable on return."""
-        if not isinstance(self._files, LocalFileSystem):
-            with self._files.open(self._path(key), "wb", block_size=8 * 2**20) as remote:
-                shutil.copyfileobj(stream, remote)
+        if isinstance(self._files, LocalFileSystem):
+            _write_file(Path(self._path(key)), stream)
             return
-        path = Path(self._path(key))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid.uuid4().hex}")
-        with partial.open("wb") as file:
-            shutil.copyfileobj(stream, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-        if os.name == "posix":
-            folder = os.open(path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+        remote = self._files.open(self._path(key), "wb", block_size=8 * 2**20)
+        try:
+            shutil.copyfileobj(stream, remote)
+            remote.close()
+        except BaseException:
+            # Closing commits whatever has been written, and the garbage collector closes too.
+            remote.closed = True
+            with suppress(Exception):
+                remote.discard()
+            raise
 
     def get(self, key: str) -> bytes:
         return self._files.cat_file(self._path(key))
+
+    def part(self, key: str, start: int, stop: int) -> bytes:
+        return self._files.cat_file(self._path(key), start, stop)
+
+    def open(self, key: str) -> BinaryIO:
+        return self._files.open(self._path(key), "rb", block_size=2**18)
 
     def chunks(self, key: str) -> Iterator[bytes]:
         with self._files.open(self._path(key), "rb", block_size=8 * 2**20) as file:
@@ -84,7 +87,7 @@ class Blobs:
 
     def rows(self, key: str, indices: Sequence[int]) -> np.ndarray:
         """Some rows of an array, without reading the others."""
-        with self._files.open(self._path(key), "rb", block_size=2**18) as file:
+        with self.open(key) as file:
             np.lib.format.read_magic(file)
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)
             start = file.tell()
@@ -96,3 +99,23 @@ class Blobs:
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
+
+
+def _write_file(path: Path, stream: BinaryIO) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)  # or a full disk would stay full
+        raise
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
