@@ -83,7 +83,7 @@ def sparse(path):
         ("bomb.npz", bomb, "would unpack"),
         ("wide.zip", pictures(1, 60_000), "0.png has over 64,000,000 pixels"),
         ("large.zip", pictures(1, 8001), "0.png has over 64,000,000 pixels"),
-        ("many.zip", pictures(50, 7000), "over the limit of 300,000,000 values"),
+        ("many.zip", pictures(60, 7000), "over the limit of 8,000,000,000 values"),
         ("countless.zip", countless, "more than 250,000 entries"),
         ("huge.npz", sparse, "over the limit of 2 GB"),
     ],

@@ -121,10 +121,13 @@ def test_all_grey_pictures_have_one_channel_unless_asked(folder):
     assert read_images(folder, channels=3).pixels.shape == (1, 3, 6, 8)
 
 
-def test_mixed_sizes_are_named_or_resized_when_asked(read, folder):
+def test_each_picture_keeps_its_size_unless_resized(read, folder):
     save(folder, ["a.png", "b.png", "odd.png"], [*BYTES[:2], BYTES[2, :5]])
+    mixed = read()
+    assert mixed.shapes == [(3, 6, 8), (3, 6, 8), (3, 5, 8)]
+    assert np.array_equal(mixed[2], PIXELS[2, :, :5])
     with pytest.raises(BadImages, match=r"8x6, but not odd\.png \(8x5\).*--resize"):
-        read()
+        _ = mixed.pixels
     assert np.array_equal(read(size=(8, 6)).pixels[:2], PIXELS[:2])
 
 

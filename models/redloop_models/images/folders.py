@@ -12,11 +12,19 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 from natsort import natsorted, ns
 
 from redloop_models.images.archives import MAX_ENTRIES, open_archive
-from redloop_models.images.image_set import MAX_IMAGES, BadImages, ImageSet, check_size, shown, some
+from redloop_models.images.image_set import (
+    MAX_IMAGES,
+    MAX_PICTURE_VALUES,
+    MIN_SIDE,
+    BadImages,
+    ImageSet,
+    SpooledImages,
+    shown,
+    some,
+)
 from redloop_models.images.labels import MAX_CSV_BYTES, number_classes, read_labels_csv
 from redloop_models.images.pictures import SUFFIXES, Opener, decode_picture, peek
 
@@ -52,21 +60,18 @@ def read_collection(files: Files, size: tuple[int, int] | None, channels: int | 
     names, labels = names[:limit], labels and labels[:limit]
 
     sizes, greys = zip(*(peek(name, files[name]) for name in names), strict=True)
-    width, height = size or Counter(sizes).most_common(1)[0][0]
-    odd = [f"{name} ({w}x{h})" for name, (w, h) in zip(names, sizes, strict=True) if (w, h) != (width, height)]
-    if odd and size is None:
-        raise BadImages(f"most pictures are {width}x{height}, but not {some(odd)}; remove those, or use --resize")
-    shape = (len(names), channels or (1 if all(greys) else 3), height, width)
-    check_size(*shape)
-    pixels = np.empty(shape, np.float32)
-    for row, name in zip(pixels, names, strict=True):
-        picture = decode_picture(name, files[name], channels=shape[1], size=size)
-        if picture.shape != row.shape:
-            raise BadImages(f"{shown(name)} is not {width}x{height} once it is upright; remove it, or use --resize")
-        row[:] = picture
-    pixels /= 255
+    channels = channels or (1 if all(greys) else 3)
+    odd = [own for own in sizes if size and own != size]
+    sizes = (size,) * len(sizes) if size else sizes
+    if small := [name for name, own in zip(names, sizes, strict=True) if min(own) < MIN_SIDE]:
+        raise BadImages(f"each side needs {MIN_SIDE} px, so these are too small: {some(small)}")
+    if channels * sum(width * height for width, height in sizes) > MAX_PICTURE_VALUES:
+        raise BadImages(f"the pictures are over the limit of {MAX_PICTURE_VALUES:,} values; use --sample or --resize")
+    pixels = SpooledImages(
+        (decode_picture(name, files[name], channels=channels, size=size) for name in names), len(names)
+    )
 
-    notes = [f"{len(odd)} pictures were resized to {width}x{height}."] if odd else []
+    notes = [f"{len(odd)} pictures were resized to {size[0]}x{size[1]}."] if size and odd else []
     if skipped := [name for name in files if not _is_picture(name) and name not in sheets]:
         notes.append(f"Left out, as neither a picture that redloop reads nor labels.csv: {some(skipped)}.")
     return ImageSet(

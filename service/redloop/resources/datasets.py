@@ -1,24 +1,59 @@
 """Sets of images. Workers and the command line read the files; this side only ever sees checked arrays."""
 
 import hashlib
-from typing import Any, BinaryIO, Protocol
+import io
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any, BinaryIO, Protocol, Self, cast
 
 import numpy as np
 from pydantic import BaseModel
 from sqlalchemy import select
 
 from redloop.errors import Conflict
-from redloop.schemas.inputs import NewDataset
+from redloop.schemas.inputs import ClassCount, DatasetDetails, NewDataset
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Campaign, Dataset, Job
+from redloop_models.core.labelling import Labelling
+from redloop_models.core.packing import PackedImages, Shape
+from redloop_models.core.pictures import from_levels
+
+_CACHE_BYTES = 256 * 2**20
+_DIGESTED = {"ids", "names", "labels", "class_names"}
+_MOST_VALUES_AS_ARRAY = 300_000_000
 
 
 class Catalogue(BaseModel, from_attributes=True):
+    """A data set without its pixels. Where there are `class_names`, the labels index them."""
+
     ids: list[int]
     names: list[str]
     labels: list[int] | None
     class_names: list[str] | None
+    shapes: list[Shape] = []
+    labelling: Labelling = Labelling()
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        """Only mixed sizes are stored one by one."""
+        return cls.model_validate({"shapes": [dataset.shape] * dataset.count} | dataset.catalogue)
+
+    def class_name(self, label: int) -> str:
+        """As the data set has it, whatever the target calls it."""
+        return self.class_names[label] if self.class_names else self.labelling.numbered_names.get(label, str(label))
+
+    def class_counts(self) -> list[ClassCount]:
+        counts = sorted(Counter(self.labels or ()).items())
+        return [ClassCount(name=self.class_name(label), count=count) for label, count in counts]
+
+
+class PackedFile(Protocol):
+    @property
+    def file(self) -> BinaryIO: ...
+    def __getitem__(self, position: int) -> np.ndarray: ...
 
 
 class ReadImages(Protocol):
@@ -27,18 +62,54 @@ class ReadImages(Protocol):
     @property
     def pixels(self) -> np.ndarray: ...
     @property
+    def packed(self) -> PackedFile | None: ...
+    @property
+    def selection(self) -> object: ...
+    @property
     def from_pictures(self) -> bool: ...
     @property
     def notes(self) -> list[str]: ...
 
 
+class Originals:
+    """A data set's images, each read when it is asked for. The latest are kept, up to 256 MB."""
+
+    def __init__(self, store: Store, dataset: Dataset) -> None:
+        blobs, key = store.blobs, str(dataset.pixels_blob)
+        size = (dataset.details or {}).get("packed_bytes")
+        packed = PackedImages(partial(_read_range, store, key), size, dataset.count) if size else None
+        self.shapes = packed.shapes if packed else [cast(Shape, tuple(dataset.shape))] * dataset.count
+
+        @lru_cache(_CACHE_BYTES // (4 * max(map(math.prod, set(self.shapes)))))
+        def read(position: int) -> np.ndarray:
+            return from_levels(packed[position]) if packed else blobs.rows(key, [position])[0]
+
+        self._read = read
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __getitem__(self, position: int) -> np.ndarray:
+        """C x H x W float32 in [0, 1]. It is shared with later callers, so do not change it."""
+        return self._read(range(len(self))[position])
+
+
+def _read_range(store: Store, key: str, start: int, stop: int) -> bytes:
+    return store.blobs._files.cat_file(store.blobs._path(key), start, stop)
+
+
 def find_or_add(store: Store, name: str, images: ReadImages) -> Dataset:
-    with store.read() as session:
-        known = session.scalar(select(Dataset).filter_by(digest=_digest(images)).order_by(Dataset.id).limit(1))
-    if known is not None:
-        return known
+    catalogue = Catalogue.model_validate(images)
+    digest = _digest(images, catalogue)
+    with store.write() as session:
+        same = select(Dataset).filter_by(digest=digest)
+        if known := session.scalar(same.order_by(Dataset.id).limit(1)):
+            # The digest leaves out what the files say of their labels, which may have been mended since.
+            for column, value in _description(images, catalogue, known.details or {}).items():
+                setattr(known, column, value)
+            return known
     folder = new_folder("datasets")
-    dataset = Dataset(name=name, folder=folder, **store_images(store, folder, images))
+    dataset = Dataset(name=name, folder=folder, **_stored(store, folder, images, catalogue, digest))
     with store.write() as session:
         session.add(dataset)
     return dataset
@@ -59,16 +130,7 @@ def upload(store: Store, new: NewDataset, file: BinaryIO) -> int:
 def store_images(store: Store, folder: str, images: ReadImages) -> dict[str, Any]:
     """Write the pixels, and return the columns that describe them."""
     catalogue = Catalogue.model_validate(images)
-    return {
-        "pixels_blob": store.blobs.put_array(folder, images.pixels),
-        "digest": _digest(images),
-        "count": len(images.pixels),
-        "shape": list(images.pixels.shape[1:]),
-        "labelled": catalogue.labels is not None,
-        "from_pictures": images.from_pictures,
-        "notes": images.notes,
-        "catalogue": catalogue.model_dump(),
-    }
+    return _stored(store, folder, images, catalogue, _digest(images, catalogue))
 
 
 def delete(store: Store, dataset_id: int) -> None:
@@ -80,8 +142,51 @@ def delete(store: Store, dataset_id: int) -> None:
     store.blobs.delete(dataset.folder)
 
 
-def _digest(images: ReadImages) -> str:
-    digest = hashlib.sha256(np.ascontiguousarray(images.pixels).data)
-    catalogue = Catalogue.model_validate(images).model_dump_json()
-    digest.update(f"{images.pixels.shape} {images.from_pictures} {catalogue}".encode())
+def _stored(store: Store, folder: str, images: ReadImages, catalogue: Catalogue, digest: str) -> dict[str, Any]:
+    if images.packed is None:
+        blob, details = store.blobs.put_array(folder, images.pixels), {}
+    else:
+        blob = store.blobs.put(folder, images.packed.file)
+        details = {"packed_bytes": images.packed.file.seek(0, io.SEEK_END)}
+    return {"pixels_blob": blob, "digest": digest} | _description(images, catalogue, details)
+
+
+def _description(images: ReadImages, catalogue: Catalogue, details: dict[str, Any]) -> dict[str, Any]:
+    shape = _common_shape(catalogue)
+    told = DatasetDetails.model_validate(images.selection).model_copy(update={"classes": catalogue.class_counts()})
+    return {
+        "count": len(catalogue.ids),
+        "shape": list(shape),
+        "labelled": catalogue.labels is not None,
+        "from_pictures": images.from_pictures,
+        "notes": images.notes,
+        "catalogue": catalogue.model_dump(mode="json", exclude={"shapes"} if shape else None),
+        "details": details | told.model_dump(),
+    }
+
+
+def _common_shape(catalogue: Catalogue) -> tuple[int, ...]:
+    return catalogue.shapes[0] if len(set(catalogue.shapes)) == 1 else ()
+
+
+def _digest(images: ReadImages, catalogue: Catalogue) -> str:
+    """`redloop run` finds its campaign by this, so it must never change for the same files.
+
+    Images that fit in one array are hashed as that array of floats, however they are held.
+    """
+    count, shape = len(catalogue.ids), _common_shape(catalogue)
+    as_array = bool(shape) and count * math.prod(shape) <= _MOST_VALUES_AS_ARRAY
+    digest = hashlib.sha256()
+    for part in _parts(images, count, as_floats=as_array):
+        digest.update(np.ascontiguousarray(part).data)
+    sizes = (count, *shape) if shape else catalogue.shapes
+    digest.update(f"{sizes} {images.from_pictures} {catalogue.model_dump_json(include=_DIGESTED)}".encode())
     return digest.hexdigest()
+
+
+def _parts(images: ReadImages, count: int, *, as_floats: bool) -> Iterator[np.ndarray]:
+    if images.packed is None:
+        yield images.pixels
+    else:
+        for position in range(count):
+            yield from_levels(images.packed[position]) if as_floats else images.packed[position]

@@ -45,9 +45,21 @@ class _Checked(ResponseModel):
     created_at: datetime
 
 
+class ClassCount(ResponseModel):
+    name: str
+    count: int
+
+
+class DatasetDetails(ResponseModel):
+    classes: list[ClassCount] = []
+    splits: list[str] = Field([], description="Those that the file offers")
+    split: str | None = Field(None, description="The one that was taken")
+    sampled_from: int | None = Field(None, description="How many images the sample was taken from")
+
+
 class DatasetView(_Checked):
     count: int
-    shape: list[int] = Field(description="Channels, height, width")
+    shape: list[int] = Field(description="Channels, height and width; empty if the sizes are mixed")
     labelled: bool
     from_pictures: bool
     notes: list[str]

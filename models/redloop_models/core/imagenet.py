@@ -1,0 +1,55 @@
+"""The 1,000 classes of ImageNet (ILSVRC 2012), in the order that nearly every published model keeps.
+
+The ids and descriptions are those of WordNet 3.0, copyright 2006 by Princeton University.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from redloop_models.core.class_names import ClassFinder, spellings, split_id, with_id
+from redloop_models.core.outputs import class_key
+
+CLASSES = 1000
+
+
+@cache
+def names() -> tuple[str, ...]:
+    """Each is like `tench, Tinca tinca (n01440764)`."""
+    lines = files(__package__).joinpath("imagenet_classes.tsv").read_text("utf-8").splitlines()
+    return tuple(with_id(words, wordnet_id) for wordnet_id, words in (line.split("\t") for line in lines))
+
+
+def find(name: str) -> list[int]:
+    return _finder().find(name)
+
+
+def description(number: int) -> str:
+    return split_id(names()[number])[0]
+
+
+def reply_spellings(number: int) -> list[str]:
+    """How services write the class: in full, by its first synonym, or by its id. None is another's full name."""
+    words = description(number)
+    short = [each for form in (words.partition(",")[0], words.replace(",", "")) for each in spellings(form)]
+    taken = _descriptions() - {class_key(words)}
+    return [each for each in dict.fromkeys(spellings(names()[number]) + short) if class_key(each) not in taken]
+
+
+def first_position(class_names: Sequence[str]) -> int | None:
+    """Where ImageNet's classes start in a list of them: 0, or 1 after a background class. Else None."""
+    start = len(class_names) - CLASSES
+    if start not in (0, 1):
+        return None
+    in_place = sum(number in find(name) for number, name in enumerate(class_names[start:]))
+    return start if in_place > CLASSES / 2 else None  # published lists reword many names, but keep the order
+
+
+@cache
+def _finder() -> ClassFinder:
+    return ClassFinder(names())
+
+
+@cache
+def _descriptions() -> frozenset[str]:
+    return frozenset(class_key(description(number)) for number in range(CLASSES))
