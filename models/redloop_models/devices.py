@@ -14,9 +14,35 @@ _CHUNK_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 def choose_device(device: torch.device | str | None = None) -> torch.device:
     """The device asked for, or else CUDA when present."""
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    return torch.device(device)
+    chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+    if chosen.type == "cuda":
+        use_full_precision()
+    return chosen
+
+
+def use_full_precision() -> None:
+    """By default CUDA rounds a convolution's inputs to TF32's 10 bits, which is more than a small margin."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def device_name() -> str:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU x{torch.get_num_threads()}"
+
+
+def lasting_fault() -> str | None:
+    """After some CUDA errors, every later call in the process fails too. This is that error, if there was one."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+def release_memory() -> None:
+    """Give the GPU's unused memory back, for other processes."""
+    torch.cuda.empty_cache()
 
 
 def has_bfloat16(device: torch.device) -> bool:

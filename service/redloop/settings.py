@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 from platformdirs import user_data_path
 from pydantic import Field, SecretStr
@@ -21,6 +22,7 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = Field(None, min_length=16)
     lease: Duration = Field(15, ge=1)
     job_timeout: Duration = Field(6 * 3600, ge=1)
+    worker_device: Literal["auto", "cpu", "cuda"] = "auto"
 
     target_key: SecretStr | None = None
     server: str = "http://127.0.0.1:8000"

@@ -1,8 +1,9 @@
-"""A worker: the same under Celery as on a laptop."""
+"""The one job runner: the same in a thread, in a laptop's child process and under Celery."""
 
 import logging
 import os
 import socket
+import sys
 import threading
 import time
 import traceback
@@ -10,74 +11,112 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
-import torch
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, or_
 
 from redloop.errors import RedloopError
 from redloop.queue import jobs
+from redloop.resources import surrogates
+from redloop.schemas.jobs import Lane, kinds_in
 from redloop.store import Store
 from redloop.store.tables import Campaign, Dataset, Job
-from redloop_workers import crafting, evaluation_jobs, forensic_jobs, inputs, sweep_jobs
 from redloop_workers.attempt import Attempt
+from redloop_workers.tasks import handler_of
 
 log = logging.getLogger(__name__)
 
-# A job names its kind and nothing else that could be imported or opened.
-HANDLERS: dict[str, Callable[[Attempt], None]] = {
-    "plan": crafting.plan,
-    "craft": crafting.craft,
-    "assemble": crafting.assemble,
-    "read-images": inputs.read_upload,
-    "load-surrogate": inputs.check_surrogate,
-    "dag": evaluation_jobs.run,
-    "survival": evaluation_jobs.run,
-    "survival-photos": evaluation_jobs.run,
-    "survival-campaign": sweep_jobs.run,
-    **{
-        f"{task}-{verb}": forensic_jobs.run
-        for task in ("attribution", "watermark")
-        for verb in ("train", "predict", "evaluate")
-    },
-}
+# The pause between two looks at the queue is this share of the time since the last job, within these bounds.
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.008, 0.5
 
 
 class Worker:
-    def __init__(self, store: Store, *, only_campaign: int | None = None) -> None:
-        self.store, self.only_campaign = store, only_campaign
+    """Takes the jobs of one lane or of all. Only a local command's worker, `only_campaign`, opens the user's paths.
+
+    `when_unfit` is told why, if this process is stuck or has lost its GPU, and should be replaced.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        only_campaign: int | None = None,
+        lane: Lane | None = None,
+        when_unfit: Callable[[str], None] = log.warning,
+    ) -> None:
+        self.store, self.only_campaign, self.lane, self._when_unfit = store, only_campaign, lane, when_unfit
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:4]}"
-        self._job: Job | None = None
-        self._stopped = threading.Event()
+        self.device = "not chosen yet"
+        self.job: Job | None = None
+        self.jobs_done = 0
+        self._mine: list[ColumnElement[bool]] = [Job.kind.in_(kinds_in(lane))] if lane else []
+        if only_campaign is not None:
+            self._mine.append(Job.campaign_id == only_campaign)
+        self._any_queued = jobs.any_queued(store, *self._mine)
+        self._stopped, self._claiming = threading.Event(), threading.Lock()
 
     def start(self) -> None:
+        """Show up among the live workers, until `stop`."""
         threading.Thread(target=self._announce, daemon=True).start()
 
     def stop(self) -> None:
         """Hand back the job in hand, so that nobody has to wait for its lease to end."""
-        self._stopped.set()
-        if job := self._job:
+        with self._claiming:
+            self._stopped.set()
+        if job := self.job:
             with suppress(jobs.LeaseLost):
                 jobs.release(self.store, job)
         jobs.retire(self.store, self.name)
 
+    def work_until_stopped(self) -> None:
+        """Looks at the queue often while jobs follow each other quickly, and seldom during a long cooldown."""
+        pause, worked_at = 0.0, time.monotonic()
+        while not self._stopped.wait(pause):
+            try:
+                if self.work():
+                    pause, worked_at = 0, time.monotonic()
+                else:
+                    pause = min(max(_PAUSE_SHARE * (time.monotonic() - worked_at), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            except Exception as error:  # the database is away; the job's lease will bring it back
+                log.warning("Could not work: %s", error)
+                pause = 1
+
     def work(self, *which: ColumnElement[bool]) -> bool:
         """Do one queued job, if there is one."""
-        if self.only_campaign is not None:
-            which += (Job.campaign_id == self.only_campaign,)
-        job = self._job = None if self._stopped.is_set() else jobs.claim(self.store, self.name, *which)
-        if job is None:
+        if not self._any_queued() or (job := self._claim(*which)) is None:
             return False
         attempt = Attempt(self.store, job)
         attempt.log(f"attempt {job.attempts} on {self.name}")
-        folder = self._owners_folder(job)
         try:
-            with attempt.kept_alive():
-                _run(attempt)
-        except jobs.LeaseLost:
-            if folder and not self._owners_folder(job):  # deleted under us, perhaps before our last write
-                self.store.blobs.delete(folder)
+            folder = self._owners_folder(job)
+            try:
+                with attempt.kept_alive(lambda: self._when_unfit(f"job {job.id} has ended, and its work goes on")):
+                    _run(attempt)
+            except jobs.LeaseLost:
+                if folder and not self._owners_folder(job):  # deleted under us, perhaps before our last write
+                    self.store.blobs.delete(folder)
         finally:
-            self._job = None
+            self.job, self.jobs_done = None, self.jobs_done + 1
+        if "torch" in sys.modules:  # it takes seconds to import, and some jobs never need it
+            self.check_device()
         return True
+
+    def check_device(self) -> None:
+        from redloop_models import devices
+
+        if problem := devices.lasting_fault():
+            self._when_unfit(f"its GPU has failed: {problem}")
+            return
+        self.device = devices.device_name()
+        if self.lane == Lane.EVALUATIONS:
+            devices.release_memory()  # for the rounds, which share the GPU
+
+    def _claim(self, *which: ColumnElement[bool]) -> Job | None:
+        if self.only_campaign is None:
+            with self.store.read() as session:
+                local = surrogates.campaigns_with_local(session)
+            which += (or_(Job.campaign_id.is_(None), Job.campaign_id.not_in(local)),)
+        with self._claiming:
+            self.job = None if self._stopped.is_set() else jobs.claim(self.store, self.name, *self._mine, *which)
+        return self.job
 
     def _owners_folder(self, job: Job) -> str | None:
         with self.store.read() as session:
@@ -86,24 +125,21 @@ class Worker:
             return getattr(session.get(table, key), "folder", None)
 
     def _announce(self) -> None:
-        device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU x{torch.get_num_threads()}"
         while not self._stopped.is_set():
             try:
-                jobs.announce(self.store, self.name, device, self.only_campaign)
+                jobs.announce(self.store, self.name, self.device, self.only_campaign, self.lane)
                 (self.store.settings.home / "worker-alive").touch()  # for a container's health check
             except Exception as error:
                 log.warning("Could not reach the database: %s", error)
-            time.sleep(self.store.settings.lease / 4)
+            self._stopped.wait(self.store.settings.lease / 4)
 
 
 def _run(attempt: Attempt) -> None:
     try:
-        HANDLERS[attempt.job.kind](attempt)
+        handler_of(attempt.job.kind)(attempt)
     except jobs.LeaseLost:
         raise
     except RedloopError as error:  # the input's fault, so another try would end the same way
-        attempt.beat()
-        jobs.fail(attempt.store, attempt.job, str(error), retry=False)
+        attempt.fail(str(error), retry=False)
     except Exception as error:
-        attempt.beat()
-        jobs.fail(attempt.store, attempt.job, f"{type(error).__name__}: {error}", traceback.format_exc(), retry=True)
+        attempt.fail(f"{type(error).__name__}: {error}", traceback.format_exc(), retry=True)

@@ -1,14 +1,15 @@
 """The job queue. A job is a row with a lease: it may run twice, and only the holder of its token may finish it."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy import ColumnElement, and_, delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from redloop.errors import one_line
+from redloop.schemas.jobs import Lane
 from redloop.schemas.states import JobState
 from redloop.store import Store
 from redloop.store.clock import now
@@ -25,14 +26,23 @@ class LeaseLost(Exception):
     """The job was cancelled or given to another worker, so this attempt no longer counts."""
 
 
+def any_queued(store: Store, *which: ColumnElement[bool]) -> Callable[[], bool]:
+    """A look at the queue that is cheap enough to repeat a hundred times a second, since it skips the ORM."""
+    statement = select(Job.id).where(Job.state == JobState.QUEUED, *which).limit(1)
+    sql = str(statement.compile(store.engine, compile_kwargs={"literal_binds": True}))
+
+    def look() -> bool:
+        with closing(store.engine.raw_connection()) as connection, closing(connection.cursor()) as cursor:
+            cursor.execute(sql)
+            return bool(cursor.fetchall())
+
+    return look
+
+
 def claim(store: Store, worker: str, *which: ColumnElement[bool]) -> Job | None:
     """Lease the oldest queued job among `which`. A round's goes first, since a slot may be waiting for it."""
-    oldest = _OLDEST_QUEUED.where(*which)
-    with store.read() as session:
-        if session.scalar(oldest) is None:
-            return None
     with store.write() as session:
-        job = session.scalar(oldest.with_for_update(skip_locked=True))
+        job = session.scalar(_OLDEST_QUEUED.where(*which).with_for_update(skip_locked=True))
         if job is None:
             return None
         job.state, job.worker, job.attempt_token = JobState.RUNNING, worker, uuid.uuid4().hex
@@ -52,10 +62,11 @@ def heartbeat(store: Store, attempt: Job, progress: float, log: str = "") -> Non
 
 
 @contextmanager
-def finishing(store: Store, attempt: Job, result: dict[str, Any] | None = None) -> Iterator[Session]:
+def finishing(store: Store, attempt: Job, result: dict[str, Any] | None = None, log: str = "") -> Iterator[Session]:
     """The one transaction in which a job's effects count."""
     with store.write() as session:
         job = _held_with_campaign(session, attempt)
+        _append(job, log)
         _end(job, JobState.DONE)
         job.progress, job.error, job.result = 1, None, result
         yield session
@@ -105,10 +116,10 @@ def reap(store: Store) -> None:
             _give_up_attempt(job, f"worker {job.worker} died or froze, perhaps for lack of memory", retry=True)
 
 
-def announce(store: Store, name: str, device: str, only_campaign: int | None) -> None:
+def announce(store: Store, name: str, device: str, only_campaign: int | None, lane: Lane | None = None) -> None:
     with store.write() as session:
         session.execute(delete(Worker).where(Worker.seen_at < now() - 86400))
-        session.merge(Worker(name=name, device=device, only_campaign=only_campaign, seen_at=now()))
+        session.merge(Worker(name=name, device=device, only_campaign=only_campaign, lane=lane, seen_at=now()))
 
 
 def retire(store: Store, name: str) -> None:
@@ -118,6 +129,14 @@ def retire(store: Store, name: str) -> None:
 
 def alive(store: Store) -> ColumnElement[bool]:
     return Worker.seen_at > now() - store.settings.lease
+
+
+def workers_for_rounds(store: Store, campaign_id: int) -> int:
+    """How many live workers could take a share of this campaign's round."""
+    general = and_(Worker.only_campaign.is_(None), or_(Worker.lane.is_(None), Worker.lane == Lane.ROUNDS))
+    able = select(func.count()).where(alive(store), or_(general, Worker.only_campaign == campaign_id))
+    with store.read() as session:
+        return session.execute(able).scalar_one()
 
 
 def _held(session: Session, attempt: Job) -> Job:

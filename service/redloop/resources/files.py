@@ -3,18 +3,15 @@
 import io
 from typing import BinaryIO
 
-from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from redloop.errors import Conflict
 from redloop.queue import jobs
-from redloop.schemas.jobs import NewJob
+from redloop.schemas.jobs import REQUEST, NewJob
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import File, Job
-
-REQUEST: TypeAdapter[NewJob] = TypeAdapter(NewJob)
 
 
 def stored(store: Store, folder: str, name: str, content: BinaryIO) -> File:

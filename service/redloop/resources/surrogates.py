@@ -4,6 +4,7 @@ import re
 from typing import BinaryIO
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from redloop.errors import BadInput, Conflict, one_line
 from redloop.store import Store, find
@@ -26,6 +27,13 @@ def add(store: Store, name: str, weights: BinaryIO | None = None, *, check: bool
         if check:
             session.add(Job(kind="load-surrogate", payload={}, surrogate_id=surrogate.id))
     return surrogate.id
+
+
+def campaigns_with_local(session: Session) -> list[int]:
+    """Those with a surrogate that is a path on the user's machine. Only their own command's worker opens it."""
+    local = set(session.scalars(select(Surrogate.id).where(Surrogate.source.is_not(None))))
+    campaigns = session.execute(select(Campaign.id, Campaign.surrogate_ids)).all() if local else []
+    return [campaign_id for campaign_id, used in campaigns if local.intersection(used)]
 
 
 def delete(store: Store, surrogate_id: int) -> None:

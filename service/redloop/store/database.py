@@ -1,20 +1,23 @@
 """Engines for SQLite and Postgres that behave alike, and the schema's migrations."""
 
+import os
+import sqlite3
 from contextlib import nullcontext
-from typing import Any
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError
 
 from redloop.errors import BadInput
 from redloop.settings import Settings
 
+if TYPE_CHECKING:
+    from alembic.config import Config
+
 _MIGRATION_LOCK = 0x7265646C
+_OLDEST_SQLITE = (3, 35)  # for RETURNING
 
 
 def make_engine(settings: Settings) -> Engine:
@@ -33,10 +36,12 @@ def make_engine(settings: Settings) -> Engine:
 
 def _postgres(url: URL, lease: float) -> Engine:
     # A frozen process must not keep its row locks for longer than it would keep a job.
-    options = f"-c idle_in_transaction_session_timeout={int(max(lease, 10) * 1000)}"
+    ours = f"-c idle_in_transaction_session_timeout={int(max(lease, 10) * 1000)}"
+    # The user's come last, and so win.
+    options = " ".join([ours, *url.normalized_query.get("options", [os.environ.get("PGOPTIONS", "")])])
+    query = {"connect_timeout": "5", "tcp_user_timeout": "30000", **url.query, "options": options}
     return create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        connect_args={"options": options, "connect_timeout": 5, "tcp_user_timeout": 30_000},
+        url.set(drivername="postgresql+psycopg", query=query),
         pool_pre_ping=True,
         max_overflow=20,
         hide_parameters=True,
@@ -44,6 +49,11 @@ def _postgres(url: URL, lease: float) -> Engine:
 
 
 def _sqlite(url: URL) -> Engine:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise BadInput(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and redloop needs 3.35 or later. "
+            "Use a Python from uv or conda-forge, or set REDLOOP_DATABASE_URL to a Postgres database"
+        )
     engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
@@ -60,7 +70,9 @@ def _sqlite(url: URL) -> Engine:
     return engine
 
 
-def alembic_config(connection: Connection) -> Config:
+def alembic_config(connection: Connection) -> "Config":
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "redloop_migrations:.")
     return config
@@ -68,6 +80,12 @@ def alembic_config(connection: Connection) -> Config:
 
 def migrate(engine: Engine) -> None:
     """Bring the schema up to date. Any number of processes may try at once."""
+    if _is_up_to_date(engine):
+        return
+    from alembic import command
+    from alembic.runtime.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
     on_sqlite = engine.dialect.name == "sqlite"
     with FileLock(f"{engine.url.database}.lock") if on_sqlite else nullcontext(), engine.connect() as connection:
         if on_sqlite:
@@ -84,3 +102,12 @@ def migrate(engine: Engine) -> None:
             if stored not in {None, *(step.revision for step in ScriptDirectory.from_config(config).walk_revisions())}:
                 raise BadInput(f"the database has schema {stored}, from a newer redloop; upgrade redloop to open it")
             command.upgrade(config, "head")
+
+
+def _is_up_to_date(engine: Engine) -> bool:
+    """Spares most starts the import of Alembic. A migration's file name begins with its revision."""
+    steps = [file.name for file in files("redloop_migrations").joinpath("versions").iterdir() if file.is_file()]
+    with engine.connect() as connection:
+        if not inspect(connection).has_table("alembic_version"):
+            return False
+        return connection.scalar(text("SELECT version_num FROM alembic_version")) == max(steps).partition("_")[0]

@@ -13,9 +13,10 @@ from redloop.durations import parse_duration
 from redloop.errors import BadInput
 from redloop.resources import tokens
 from redloop.rounds.scheduler import Scheduler
+from redloop.schemas.jobs import Lane
 from redloop.settings import Settings
 from redloop.store import Store
-from redloop_workers.local import LocalWorker
+from redloop_workers.local import worker_for_each_lane
 
 
 def serve(
@@ -24,7 +25,7 @@ def serve(
 ) -> None:
     """Serve the API and the dashboard, and drive every running campaign.
 
-    With no settings it uses SQLite and a worker of its own. With REDLOOP_DATABASE_URL and REDLOOP_BROKER_URL it uses
+    With no settings it uses SQLite and workers of its own. With REDLOOP_DATABASE_URL and REDLOOP_BROKER_URL it uses
     Postgres and Celery, and any number may run.
     """
     import uvicorn
@@ -48,7 +49,7 @@ def serve(
     readiness: dict[str, Callable[[], None]] = {"scheduler": scheduler.check}
     with ExitStack() as running, suppress(KeyboardInterrupt):
         if settings.broker_url is None:
-            feed = running.enter_context(LocalWorker(settings)).keep_alive
+            feed = running.enter_context(worker_for_each_lane(store))
         else:
             _require_celery()
             from redloop.queue.broker import Dispatcher
@@ -63,16 +64,17 @@ def serve(
 
 def worker(
     exit_when_idle: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 20m; for batch systems")] = None,
+    lane: Annotated[list[Lane] | None, typer.Option(help="Take only these jobs. Repeatable. Default: all")] = None,
 ) -> None:
-    """Start a Celery worker, with one process for each GPU, or one if there is none."""
+    """Start this machine's Celery workers: a process for each lane of jobs, on each GPU."""
     try:
         idle_seconds = None if exit_when_idle is None else parse_duration(exit_when_idle)
     except ValueError as error:
         raise BadInput(f"--exit-when-idle: {error}") from error
     _require_celery()
-    from redloop_workers.celery_app import run_worker
+    from redloop_workers.machine import run_workers
 
-    run_worker(idle_seconds)
+    run_workers(Settings(), [each for each in Lane if not lane or each in lane], idle_seconds)
 
 
 def migrate() -> None:

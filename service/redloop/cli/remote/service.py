@@ -10,8 +10,8 @@ from redloop.cli.flags import Flags, flags_from
 from redloop.cli.reading import require_writable
 from redloop.cli.remote.connection import AsJson, Limit, group, print_rows, server
 from redloop.resources import tokens
-from redloop.resources.files import REQUEST
 from redloop.schemas.inputs import Reading
+from redloop.schemas.jobs import REQUEST
 from redloop.schemas.service import NewToken
 from redloop.schemas.states import JobState, Role
 from redloop.settings import Settings
@@ -132,7 +132,7 @@ def revoke(token: int) -> None:
 
 def workers(as_json: AsJson = False) -> None:
     """List a server's workers."""
-    print_rows(server().workers(), "name device alive job_id seen_at", as_json=as_json)
+    print_rows(server().workers(), "name lane device alive job_id seen_at", as_json=as_json)
 
 
 def audit(campaign: int | None = None, limit: Limit = 50, as_json: AsJson = False) -> None:
