@@ -108,6 +108,8 @@ def _is_up_to_date(engine: Engine) -> bool:
     """Spares most starts the import of Alembic. A migration's file name begins with its revision."""
     steps = [file.name for file in files("redloop_migrations").joinpath("versions").iterdir() if file.is_file()]
     with engine.connect() as connection:
+        if engine.dialect.name == "sqlite" and connection.scalar(text("PRAGMA journal_mode")) != "wal":
+            return False  # as after a restore from a dump
         if not inspect(connection).has_table("alembic_version"):
             return False
         return connection.scalar(text("SELECT version_num FROM alembic_version")) == max(steps).partition("_")[0]
