@@ -10,6 +10,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.models import detection
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import box_iou
 from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
 
@@ -235,6 +236,21 @@ def test_a_checkpoint_of_another_of_torchvisions_architectures_loads(tmp_path):
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pth")
     with pytest.raises(ValueError, match="not the state dict"):
         FasterRcnn.from_weights(tmp_path / "other.pth")
+
+
+def test_a_file_of_the_coco_resnet_gives_the_boxes_of_its_published_name(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    backbone = resnet_fpn_backbone(backbone_name="resnet50", weights=None)
+    weights = detection.FasterRCNN(backbone, num_classes=91).state_dict()
+    weights["backbone.body.bn1.running_var"].fill_(1e-5)  # where epsilon matters
+    weights["backbone.body.bn1.weight"].fill_(1e-3)
+    torch.save(weights, tmp_path / "coco.pth")
+    monkeypatch.setattr(detection.FasterRCNN_ResNet50_FPN_Weights, "get_state_dict", lambda *_, **__: weights)
+    named = FasterRcnn.published("torchvision/fasterrcnn_resnet50_fpn", 32)
+    from_file = FasterRcnn.from_weights(tmp_path / "coco.pth", 32)
+    image = torch.rand(3, 32, 32)
+    expected, found = named.propose(image), from_file.propose(image)
+    assert torch.equal(found.corners, expected.corners) and torch.equal(found.logits, expected.logits)
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """torchvision's Faster R-CNN, whose region proposal network is made dense for the attack alone."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from torchvision import models
 from torchvision.models import detection, resnet
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.ops import FrozenBatchNorm2d
 
 from redloop_models.detection.folding import fold_backbone
 from redloop_models.detection.interface import Boxes, Detector, Proposals
@@ -21,6 +23,7 @@ from redloop_models.devices import choose_device
 DENSE_NMS = 0.9
 DENSE_PROPOSALS = 3000
 _PUBLISHED = [name for name in models.list_models(detection) if name.startswith("fasterrcnn")]
+_RESNET_50 = resnet.Bottleneck, [3, 4, 6, 3]
 
 Weights = dict[str, Tensor]
 
@@ -108,10 +111,21 @@ def _network_for(weights: Weights) -> torch.nn.Module:
     block = resnet.Bottleneck if "backbone.body.layer1.0.conv3.weight" in weights else resnet.BasicBlock
     width = len(weights["rpn.head.cls_logits.weight"][0])
     backbone = BackboneWithFPN(
-        resnet.ResNet(block, depths),
+        resnet.ResNet(block, depths, norm_layer=_batch_norm_for(weights, (block, depths) == _RESNET_50)),
         {stage: str(level) for level, stage in enumerate(stages)},
         [64 * block.expansion * 2**level for level in range(4)],
         width,
     )
     head, predictor = TwoMLPHead(width * 7 * 7, hidden), FastRCNNPredictor(hidden, classes)
     return detection.FasterRCNN(backbone, box_head=head, box_predictor=predictor)
+
+
+def _batch_norm_for(weights: Weights, is_resnet_50: bool) -> Callable[[int], torch.nn.Module]:
+    """A state dict does not record epsilon.
+
+    torchvision sets it to 0 in its COCO ResNet-50, whose batch norms are frozen, and networks tuned from it keep that.
+    """
+    if "backbone.body.bn1.num_batches_tracked" in weights:
+        return torch.nn.BatchNorm2d
+    can_divide = all((values > 0).all() for key, values in weights.items() if key.endswith(".running_var"))
+    return partial(FrozenBatchNorm2d, eps=0 if is_resnet_50 and can_divide else 1e-5)
