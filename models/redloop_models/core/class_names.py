@@ -8,7 +8,7 @@ from redloop_models.core.outputs import class_key
 
 _WORDNET_ID = r"n\d{8}"
 _WITH_ID = (
-    re.compile(r"(?P<words>.+) \((?P<id>[^()\s]*\d[^()\s]*|/[mg]/\w+)\)"),
+    re.compile(r"(?P<words>.+) \[(?P<id>[^\[\]]+)\]"),
     re.compile(rf"(?P<id>{_WORDNET_ID})[\s_:,-]+(?P<words>.+)"),
 )
 
@@ -19,11 +19,11 @@ def is_wordnet_id(name: str) -> bool:
 
 def with_id(words: str, class_id: str) -> str:
     """One name that is found by either part."""
-    return f"{words} ({class_id})"
+    return f"{words} [{class_id}]"
 
 
 def split_id(name: str) -> tuple[str, str | None]:
-    """The words and the id of `tench (n01440764)` or `n01440764 tench`."""
+    """The words and the id of `tench [n01440764]` or `n01440764 tench`."""
     match = next(filter(None, (pattern.fullmatch(name) for pattern in _WITH_ID)), None)
     return (match["words"], match["id"]) if match else (name, None)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from redloop_models.core.class_names import ClassFinder, spellings, split_id, with_id
+from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings, split_id, with_id
 from redloop_models.core.outputs import class_key
 
 CLASSES = 1000
@@ -15,7 +15,7 @@ CLASSES = 1000
 
 @cache
 def names() -> tuple[str, ...]:
-    """Each is like `tench, Tinca tinca (n01440764)`."""
+    """Each is like `tench, Tinca tinca [n01440764]`."""
     lines = files(__package__).joinpath("imagenet_classes.tsv").read_text("utf-8").splitlines()
     return tuple(with_id(words, wordnet_id) for wordnet_id, words in (line.split("\t") for line in lines))
 
@@ -34,6 +34,16 @@ def reply_spellings(number: int) -> list[str]:
     short = [each for form in (words.partition(",")[0], words.replace(",", "")) for each in spellings(form)]
     taken = _descriptions() - {class_key(words)}
     return [each for each in dict.fromkeys(spellings(names()[number]) + short) if class_key(each) not in taken]
+
+
+def aliases(class_names: Sequence[str]) -> list[tuple[str, int]]:
+    """For a list of names that have ids: what else a reply may call each class, with the class's position."""
+    pairs = []
+    for position, name in enumerate(class_names):
+        if class_id := split_id(name)[1]:
+            published = reply_spellings(numbers[0]) if is_wordnet_id(class_id) and (numbers := find(class_id)) else []
+            pairs += [(spelling, position) for spelling in dict.fromkeys(spellings(name) + published)]
+    return pairs
 
 
 def first_position(class_names: Sequence[str]) -> int | None:

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor
 
 from redloop_models.images import BadImages, decode_picture, open_collection
-from redloop_models.images.folders import Files
 from redloop_models.images.image_set import MIN_SIDE, shown, some
+from redloop_models.images.listing import Files
 from redloop_models.images.pictures import SUFFIXES, Opener
 
 MAX_ANNOTATION_BYTES = 2**30

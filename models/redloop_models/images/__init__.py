@@ -3,11 +3,21 @@
 from pathlib import Path
 
 from redloop_models.images.arrays import read_arrays
-from redloop_models.images.folders import open_collection, read_collection
+from redloop_models.images.folders import read_collection
 from redloop_models.images.image_set import MAX_FILE_BYTES, BadImages, ImageSet
+from redloop_models.images.listing import Listing, PictureFile, list_pictures, open_collection
 from redloop_models.images.pictures import decode_picture
 
-__all__ = ["BadImages", "ImageSet", "decode_picture", "open_collection", "read_images"]
+__all__ = [
+    "BadImages",
+    "ImageSet",
+    "Listing",
+    "PictureFile",
+    "decode_picture",
+    "list_pictures",
+    "open_collection",
+    "read_images",
+]
 
 
 def read_images(

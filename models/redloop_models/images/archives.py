@@ -11,14 +11,15 @@ MAX_EXPANSION = 200
 _HARMLESS_BYTES = 64 * 2**20
 
 
-def open_archive(path: Path) -> zipfile.ZipFile:
+def open_archive(path: Path, *, whole: bool = True) -> zipfile.ZipFile:
+    """Without `whole`, only a sample of it will be unpacked, so it may be of any size."""
     _check_entry_count(path)
     try:
         archive = zipfile.ZipFile(path)
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise BadImages("it is cut short, damaged or not what its name says; save or download it again") from error
     try:
-        _check(archive.infolist(), path.stat().st_size)
+        _check(archive.infolist(), path.stat().st_size, whole)
     except BadImages:
         archive.close()
         raise
@@ -35,9 +36,9 @@ def _check_entry_count(path: Path) -> None:
         raise BadImages(f"it has more than {MAX_ENTRIES:,} entries")
 
 
-def _check(members: list[zipfile.ZipInfo], packed: int) -> None:
+def _check(members: list[zipfile.ZipInfo], packed: int, whole: bool) -> None:
     unpacked = sum(member.file_size for member in members)
-    if unpacked > min(MAX_UNPACKED_BYTES, max(_HARMLESS_BYTES, MAX_EXPANSION * packed)):
+    if unpacked > max(_HARMLESS_BYTES, MAX_EXPANSION * packed) or (whole and unpacked > MAX_UNPACKED_BYTES):
         raise BadImages(
             f"{packed:,} bytes would unpack to {unpacked:,}; the limits are {MAX_UNPACKED_BYTES // 2**30} GB "
             f"and {MAX_EXPANSION} times the archive's size"

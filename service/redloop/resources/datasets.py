@@ -77,7 +77,7 @@ class Originals:
     def __init__(self, store: Store, dataset: Dataset) -> None:
         blobs, key = store.blobs, str(dataset.pixels_blob)
         size = (dataset.details or {}).get("packed_bytes")
-        packed = PackedImages(partial(_read_range, store, key), size, dataset.count) if size else None
+        packed = PackedImages(partial(blobs.part, key), size, dataset.count) if size else None
         self.shapes = packed.shapes if packed else [cast(Shape, tuple(dataset.shape))] * dataset.count
 
         @lru_cache(_CACHE_BYTES // (4 * max(map(math.prod, set(self.shapes)))))
@@ -92,10 +92,6 @@ class Originals:
     def __getitem__(self, position: int) -> np.ndarray:
         """C x H x W float32 in [0, 1]. It is shared with later callers, so do not change it."""
         return self._read(range(len(self))[position])
-
-
-def _read_range(store: Store, key: str, start: int, stop: int) -> bytes:
-    return store.blobs._files.cat_file(store.blobs._path(key), start, stop)
 
 
 def find_or_add(store: Store, name: str, images: ReadImages) -> Dataset:

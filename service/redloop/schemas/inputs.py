@@ -51,7 +51,7 @@ class ClassCount(ResponseModel):
 
 
 class DatasetDetails(ResponseModel):
-    classes: list[ClassCount] = []
+    classes: list[ClassCount] = Field([], description="With how many images each has")
     splits: list[str] = Field([], description="Those that the file offers")
     split: str | None = Field(None, description="The one that was taken")
     sampled_from: int | None = Field(None, description="How many images the sample was taken from")
