@@ -1,4 +1,7 @@
-"""L2 arithmetic on batches of images. None of it waits for the device."""
+"""Lengths and steps for batches of changes, in L2 and in L-infinity. None of it waits for the device."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -10,6 +13,7 @@ def per_image(values: Tensor) -> Tensor:
 
 
 def lengths(changes: Tensor) -> Tensor:
+    """In L2, of N x C x H x W changes."""
     return torch.linalg.vector_norm(changes, dim=(1, 2, 3))
 
 
@@ -18,7 +22,70 @@ def unit(changes: Tensor) -> Tensor:
     return changes / per_image(lengths(changes).clamp(min=1e-20))
 
 
-def project(changes: Tensor, images: Tensor, radius: Tensor) -> Tensor:
-    """Bring each change within its radius, and the changed image within [0, 1]."""
-    shrink = (radius / lengths(changes).clamp(min=1e-20)).clamp(max=1)
-    return torch.addcmul(images, changes, per_image(shrink)).clamp_(0, 1).sub_(images)
+class Geometry(ABC):
+    """The step rules of one distance. Changes and gradients have an image's values on their last axis."""
+
+    order: ClassVar[float]
+    dual_order: ClassVar[float]
+
+    def length(self, changes: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(changes, self.order, dim=-1)
+
+    def unit(self, changes: Tensor) -> Tensor:
+        return changes / self.length(changes).clamp(min=1e-20)[..., None]
+
+    def rise(self, gradient: Tensor) -> Tensor:
+        """The most that a linear function with this gradient gains from a change of length 1."""
+        return torch.linalg.vector_norm(gradient, self.dual_order, dim=-1)
+
+    @abstractmethod
+    def steepest(self, gradient: Tensor, pixels: Tensor | None = None) -> Tensor:
+        """The change of length 1 that gains that much. It spends no length on `pixels` that can go no further."""
+
+    @abstractmethod
+    def bound(self, changes: Tensor, radius: Tensor) -> Tensor:
+        """The nearest changes within `radius`."""
+
+    @abstractmethod
+    def turn(self, direction: Tensor, toward: Tensor, step: float) -> Tensor:
+        """A direction of length 1, a step nearer to another."""
+
+    def project(self, changes: Tensor, images: Tensor, radius: Tensor) -> Tensor:
+        """Bring each change within its radius, and the changed image within [0, 1]."""
+        return (images + self.bound(changes, radius)).clamp_(0, 1).sub_(images)
+
+
+class Sphere(Geometry):
+    order, dual_order = 2, 2
+
+    def steepest(self, gradient: Tensor, pixels: Tensor | None = None) -> Tensor:
+        return self.unit(gradient if pixels is None else feasible(gradient, pixels))
+
+    def bound(self, changes: Tensor, radius: Tensor) -> Tensor:
+        return changes * (radius / self.length(changes).clamp(min=1e-20)).clamp(max=1)[..., None]
+
+    def turn(self, direction: Tensor, toward: Tensor, step: float) -> Tensor:
+        return self.unit(direction + step * toward)
+
+
+class Cube(Geometry):
+    order, dual_order = torch.inf, 1
+
+    def steepest(self, gradient: Tensor, pixels: Tensor | None = None) -> Tensor:
+        return gradient.sign()
+
+    def bound(self, changes: Tensor, radius: Tensor) -> Tensor:
+        return changes.clamp(-radius[..., None], radius[..., None])
+
+    def turn(self, direction: Tensor, toward: Tensor, step: float) -> Tensor:
+        # Opposite faces are 2 apart.
+        return self.unit((direction + 2 * step * toward).clamp(-1, 1))
+
+
+GEOMETRIES: dict[str, Geometry] = {"l2": Sphere(), "linf": Cube()}
+"""By the names of `core.distances`."""
+
+
+def feasible(gradient: Tensor, pixels: Tensor) -> Tensor:
+    """Without the pixels that rest against the edge of their range, and so cannot help."""
+    return gradient * ~torch.where(gradient > 0, pixels >= 1 - 1e-6, pixels <= 1e-6)

@@ -1,20 +1,34 @@
-"""A whole campaign in one process against a function, for notebooks, tests and benchmarks."""
+"""A whole campaign in one process against a torch function, for notebooks, tests and benchmarks."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from redloop_models.strategies.history import History, Overrides
-from redloop_models.strategies.interface import State, Strategy
-from redloop_models.strategies.query import craft_query, plan_query
+from redloop_models.core.allowance import Allowance
+from redloop_models.core.criteria import Criterion, Misclassified, Targeted
+from redloop_models.core.distances import DISTANCES
+from redloop_models.core.history import History, Task
+from redloop_models.core.local import LocalCampaign
+from redloop_models.core.outputs import Answers, OutputSpace
+from redloop_models.core.pictures import Medium
+from redloop_models.core.strategy import Strategy
+
+
+class TorchHistory(History):
+    @property
+    def best(self) -> Tensor:
+        """N x C x H x W: each image's reported example, or its original. For mixed sizes, use `example`."""
+        return torch.from_numpy(np.stack([self.example(image) for image in range(len(self.open))]))
 
 
 def run_locally(
     strategy: Strategy,
     target: Callable[[Tensor], Tensor],
-    originals: Tensor,
+    originals: Tensor | Sequence[Tensor],
     labels: Tensor,
     *,
     rounds: int,
@@ -22,52 +36,52 @@ def run_locally(
     goals: Tensor | None = None,
     labels_only: bool = False,
     eight_bit: bool = False,
-) -> Iterator[History]:
-    """Call `target`, which maps images to logits, once a round, and yield the history after each."""
-    empty = torch.zeros(0, dtype=torch.long)
-    history = History(
-        originals=originals,
-        labels=labels,
-        goals=goals,
-        overrides=Overrides.none(len(originals)),
-        image=empty,
-        round=empty,
-        candidates=originals[:0],
-        logits=torch.zeros(0),
-        fooled=empty.bool(),
-        rounds_spent=0,
-        rounds_allowed=rounds,
-        labels_only=labels_only,
-        eight_bit=eight_bit,
+    norm: str = "l2",
+    criterion: Criterion | None = None,
+    radii: Sequence[float] = (),
+) -> Iterator[TorchHistory]:
+    """Call `target`, which maps images to logits, once a round, and yield the history after each.
+
+    It is one history, which grows. Candidates go to the device of the target's weights, or else of the originals.
+    """
+    if norm not in DISTANCES:
+        raise ValueError(f"The norm is {' or '.join(DISTANCES)}, not {norm!r}.")
+    task = Task(
+        criterion=criterion or (Misclassified() if goals is None else Targeted()),
+        distance=DISTANCES[norm],
+        medium=Medium(eight_bit=eight_bit),
+        shapes=[(len(each), *each[0].shape) for each in originals],  # type: ignore[misc]
+        radii=radii,
     )
-    state: State = {}
-    for number in range(1, rounds + 1):
-        plan = plan_query(strategy, history, state, min(batch_size, len(originals)))
-        if not len(plan.image):
-            return
-        candidates, state = craft_query(strategy, history, plan), plan.state
-        with torch.no_grad():
-            logits = target(candidates)
+    width = min(batch_size, len(originals))
+    campaign = LocalCampaign(
+        strategy,
+        task,
+        [each.detach().float().cpu().numpy() for each in originals],
+        Allowance(width=width, per_request=width, rounds=rounds),
+        labels=labels.flatten().tolist(),
+        goals=None if goals is None else goals.flatten().tolist(),
+        history=TorchHistory,
+    )
+    device = device_of(target) or originals[0].device
+    return cast(Iterator[TorchHistory], campaign.run(answering(target, device, labels_only=labels_only)))
+
+
+def device_of(model: object) -> torch.device | None:
+    tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
+    return next((each.device for each in tensors), None)
+
+
+def answering(
+    target: Callable[[Tensor], Tensor], device: torch.device, *, labels_only: bool = False
+) -> Callable[[np.ndarray], Answers]:
+    """A torch function as the core asks it."""
+
+    @torch.no_grad()
+    def answer(pixels: np.ndarray) -> Answers:
+        logits = target(torch.from_numpy(pixels).to(device)).float().cpu()
         if labels_only:
-            logits = torch.zeros_like(logits).scatter(1, logits.argmax(1, keepdim=True), 1.0)
-        history = replace(
-            history,
-            image=torch.cat([history.image, plan.image]),
-            round=torch.cat([history.round, torch.full_like(plan.image, number)]),
-            candidates=torch.cat([history.candidates, candidates]),
-            logits=torch.cat([history.logits, logits]),
-            fooled=torch.cat(
-                [history.fooled, _fooled(logits, (labels if goals is None else goals)[plan.image], goals)]
-            ),
-            rounds_spent=number,
-        )
-        yield history
+            logits = nn.functional.one_hot(logits.argmax(1), logits.shape[1]).float()
+        return Answers(logits.numpy(), OutputSpace(kind="labels" if labels_only else "logits", classes=logits.shape[1]))
 
-
-def _fooled(logits: Tensor, classes: Tensor, goals: Tensor | None) -> Tensor:
-    """As the control plane grades: by more than float noise."""
-    known = logits.nan_to_num(-torch.inf)
-    own = known.gather(1, classes[:, None])[:, 0]
-    rival = known.scatter(1, classes[:, None], -torch.inf).amax(1)
-    margin = rival - own if goals is None else own - rival
-    return margin > 1e-5 + 1e-4 * logits.nan_to_num(0).abs().amax(1)
+    return answer

@@ -2,42 +2,44 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from redloop_models.strategies.history import History
+from redloop_models.core.history import History
 from redloop_models.strategies.label_search.likeness import Likeness
 from redloop_models.strategies.label_search.probit import fit_probit
 from redloop_models.strategies.label_search.rays import Rays
+from redloop_models.strategies.label_search.scene import Scene
 
-TYPICAL_DISTANCE = 0.08  # per pixel, before any answer
-_NOISE = 0.05  # in log distance
-_MOST_ANSWERS = 1500  # the fit is cubic in them
+TYPICAL_DISTANCE = 0.08  # of the diagonal, before any answer
+_NOISE, _NOISE_OF_A_NOISY_TARGET = 0.05, 0.12  # in log distance
 
 
 class Boundary:
     """A Gaussian process over minus the log distance, across all images, so that each answer teaches about all."""
 
     def __init__(
-        self, history: History, planned: Tensor, likeness: Likeness, hints: Tensor, heartbeat: Callable[[], None]
+        self, history: History, scene: Scene, likeness: Likeness, hints: Tensor, heartbeat: Callable[[], None]
     ) -> None:
         self._likeness = likeness
-        self._typical = TYPICAL_DISTANCE * history.originals[0].numel() ** 0.5
-        rows = _telling_rows(history, planned)
-        self._rays = Rays.join(
-            [
-                Rays.of(history.image[part], history.candidates[part] - history.originals[history.image[part]], hints)
-                for part in rows.split(64)
-            ]
-        )
-        thresholds = (self._typical / history.norms[rows].clamp(min=1e-6)).log()
-        self._posterior = fit_probit(self._covariance(self._rays), thresholds, history.fooled[rows], _NOISE, heartbeat)
+        self._typical = TYPICAL_DISTANCE * float(history.diagonals[0])
+        self._noise = _NOISE_OF_A_NOISY_TARGET if history.target.noisy else _NOISE
+        records, parts = history.rows[scene.rows], []
+        for start in range(0, len(records), 64):
+            places = scene.places(records["image"][start : start + 64])
+            candidates = np.stack([history.candidate(row) for row in scene.rows[start : start + 64].tolist()])
+            parts.append(Rays.of(places, torch.from_numpy(candidates) - scene.originals[places], hints))
+        self._rays = Rays.join(parts)
+        thresholds = torch.from_numpy(np.log(self._typical / records["norm"].clip(1e-6))).float()
+        fooled = torch.from_numpy(history.fooled(scene.rows))
+        self._posterior = fit_probit(self._covariance(self._rays), thresholds, fooled, self._noise, heartbeat)
 
     def chance(self, rays: Rays, radii: Tensor) -> Tensor:
         """R x S: the probability that the target is fooled at each of S radii along each ray."""
         mean, variance = self._posterior.predict(self._covariance(rays), rays.variance)
         return torch.special.ndtr(
-            (mean[:, None] + (radii / self._typical).log()) / (variance[:, None] + _NOISE**2).sqrt()
+            (mean[:, None] + (radii / self._typical).log()) / (variance[:, None] + self._noise**2).sqrt()
         )
 
     def downhill(self, image: int) -> Tensor:
@@ -48,15 +50,3 @@ class Boundary:
 
     def _covariance(self, rays: Rays) -> Tensor:
         return rays.covariance(self._rays, self._likeness(rays.image, self._rays.image))
-
-
-def _telling_rows(history: History, planned: Tensor) -> Tensor:
-    """Best examples and the planned images' answers come first, and then the latest."""
-    rows = torch.arange(len(history.image))
-    is_best = history.fooled & (history.norms == history.best_norm[history.image])
-    is_planned = torch.isin(history.image, planned)
-    priority = rows + len(rows) * (is_best.long() + is_planned)
-    telling = rows[(history.norms > 0) & (history.best_norm[history.image] > 0)]
-    if not len(telling):
-        return rows[is_planned][:1]  # a clean answer teaches nothing, which leaves the prior
-    return telling[priority[telling].argsort(descending=True)[:_MOST_ANSWERS]]

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from redloop_models.solvers.geometry import lengths, unit
-from redloop_models.strategies.history import History
+from redloop_models.core.history import History
+from redloop_models.solvers.geometry import GEOMETRIES
+from redloop_models.strategies import spending
+from redloop_models.strategies.fallback import Donors, bisect, blend, own_share
 from redloop_models.strategies.label_search.boundary import Boundary
 from redloop_models.strategies.label_search.likeness import Likeness
 from redloop_models.strategies.label_search.proposals import fit_in_range, propose
 from redloop_models.strategies.label_search.rays import Rays, shrunk
+from redloop_models.strategies.label_search.scene import Scene
 
 _BORROWED = 10
 _ANSWERS_BEFORE_FALLBACK = 5
@@ -20,55 +24,57 @@ _SHARES = torch.linspace(0.3, 0.98, 18)  # of the reach
 
 class Chooser:
     def __init__(
-        self, history: History, planned: Tensor, hints: Tensor, effort: float, heartbeat: Callable[[], None]
+        self, history: History, scene: Scene, hints: Tensor, effort: float, heartbeat: Callable[[], None]
     ) -> None:
-        self._history, self._hints, self._small_hints = history, hints, shrunk(hints)
+        self._history, self._scene, self._hints, self._small_hints = history, scene, hints, shrunk(hints)
+        self._geometry, self._aims = GEOMETRIES[history.task.distance.name], spending.aims(history)
         self._borrowed = max(2, round(_BORROWED * effort))
-        self._classes = history.labels if history.goals is None else history.goals
-        self._likeness = Likeness(history.originals, self._classes)
-        self._boundary = Boundary(history, planned, self._likeness, self._small_hints, heartbeat)
-        self._said = history.logits.nan_to_num(-torch.inf).argmax(1)
-        self._thumbnails = shrunk(history.candidates, 8).flatten(1)
+        self._likeness = Likeness(scene.originals, scene.references)
+        self._boundary = Boundary(history, scene, self._likeness, self._small_hints, heartbeat)
+        self._donors = Donors(history)
 
-    def choose(self, image: int, reach: float, generator: torch.Generator, *, first: bool) -> Tensor:
-        """A candidate within `reach`. Only an image's `first` slot may bisect or fall back, or all of them would."""
-        original = self._history.originals[image]
-        best = self._history.best[image, None] - original
-        examples = self._nearest_examples(image)
-        if first and len(examples) and self._overdue(image):
-            return examples[0]
+    def choose(self, image: int, reach: float, generator: torch.Generator, *, first: bool, last: bool) -> np.ndarray:
+        """A change within `reach`. Only an image's `first` slot may bisect or fall back, or all of them would."""
+        history, donors = self._history, self._donors.nearest(image, 2)
+        overdue = int(history.answers[image]) - _ANSWERS_BEFORE_FALLBACK
+        free = np.isnan(history.pinned_epsilon[image]) and np.isinf(self._aims[image])
+        if not (np.isinf(history.best_norm[image]) and free):
+            return self._most_promising(image, reach, donors, generator, first=first)
+        if first and not last and overdue % 2 and (row := int(history.substitute_row[image])) >= 0:
+            return bisect(history, image, row)[0]
+        if first and not last and overdue >= 0 and len(donors) and history.substitute_row[image] < 0:
+            return blend(history, image, donors[0], overdue)
+        return own_share(history, image, self._most_promising(image, reach, donors, generator, first=first))
 
-        downhill = self._boundary.downhill(image).view(-1, *self._small_hints.shape[1:])
+    def _most_promising(
+        self, image: int, reach: float, donors: np.ndarray, generator: torch.Generator, *, first: bool
+    ) -> np.ndarray:
+        place = int(self._scene.places(np.array([image])))
+        original, best = self._scene.originals[place], self._scene.best[place, None]
+        downhill = self._boundary.downhill(place).view(-1, *self._small_hints.shape[1:])
         downhill = interpolate(downhill, original.shape[1:], mode="bilinear")
-        leads = torch.cat([examples - original, downhill, self._hints[image, None]])
-        pool = fit_in_range(propose(best, self._borrow(image, generator), leads, generator), original, reach)
+        leads = torch.cat([torch.from_numpy(donors) - original, downhill, self._hints[place, None]])
+        pool = propose(best, self._borrow(place, generator), leads, generator)
+        pool = fit_in_range(pool, original, reach, self._geometry)
         if first:
             pool = torch.cat([pool, best])
-        length = lengths(pool)[:, None]
-        radii = length.clamp(max=reach) * _SHARES
-        rays = Rays.of(torch.full((len(pool),), image), pool, self._small_hints)
-        gain = self._boundary.chance(rays, radii) * (reach - radii)
-        ray, share = divmod(int(gain.where(length > 0, -1).argmax()), len(_SHARES))
-        return original + unit(pool)[ray] * radii[ray, share]
+        length = self._geometry.length(pool.flatten(1))[:, None]
+        if reach >= self._aims[image] > 0:  # any radius within the aim counts alike
+            radii, worth = length.clamp(max=reach), torch.ones(1)
+        else:
+            radii = length.clamp(max=reach) * _SHARES
+            if spending.counts_levels(self._history):
+                radii = (255 * radii).floor().clamp(min=1) / 255
+            worth = reach - radii
+        rays = Rays.of(torch.full((len(pool),), place), pool, self._small_hints)
+        gain = self._boundary.chance(rays, radii) * worth
+        ray, share = divmod(int(gain.where(length > 0, -1).argmax()), radii.shape[1])
+        return (pool[ray] * radii[ray, share] / length[ray].clamp(min=1e-20)).numpy()
 
-    def _overdue(self, image: int) -> bool:
-        history = self._history
-        unpinned = history.overrides.epsilon[image].isnan()
-        answers = (history.image == image).sum()
-        return bool(history.best_norm[image].isinf() & unpinned & (answers >= _ANSWERS_BEFORE_FALLBACK))
-
-    def _nearest_examples(self, image: int) -> Tensor:
-        """Up to two answered images whose label would count as fooled for this one."""
-        same = self._said == self._classes[image]
-        rows = (~same if self._history.goals is None else same).nonzero().flatten()
-        own = shrunk(self._history.originals[image, None], 8).flatten(1)
-        return self._history.candidates[rows[(self._thumbnails[rows] - own).norm(dim=1).argsort()[:2]]]
-
-    def _borrow(self, image: int, generator: torch.Generator) -> Tensor:
+    def _borrow(self, place: int, generator: torch.Generator) -> Tensor:
         """Other images' best changes, drawn in favour of small ones and of similar images."""
-        history = self._history
-        alike = self._likeness(torch.tensor([image]), torch.arange(len(history.originals)))[0]
-        weights = (alike + 0.02) * (history.best_norm > 0) / history.best_norm.clamp(min=1e-3)
-        weights[image] = 0
-        lenders = torch.multinomial(weights + 1e-12, self._borrowed, replacement=True, generator=generator)
-        return history.best[lenders] - history.originals[lenders]
+        scene = self._scene
+        alike = self._likeness(torch.tensor([place]), torch.arange(len(scene.images)))[0]
+        weights = (alike + 0.02) / scene.best_norm.clamp(min=1e-3)
+        weights[place] = 0
+        return scene.best[torch.multinomial(weights + 1e-12, self._borrowed, replacement=True, generator=generator)]

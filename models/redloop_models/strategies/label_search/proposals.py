@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from redloop_models.solvers.geometry import per_image, unit
-
-_COUNT = 8
+from redloop_models.solvers.geometry import Geometry, per_image, unit
 
 
 def propose(best: Tensor, borrowed: Tensor, leads: Tensor, generator: torch.Generator) -> Tensor:
@@ -22,12 +20,12 @@ def propose(best: Tensor, borrowed: Tensor, leads: Tensor, generator: torch.Gene
     return unit(torch.cat([fresh, mixed, trimmed, _purer(best)]))
 
 
-def fit_in_range(directions: Tensor, image: Tensor, radius: float) -> Tensor:
-    """Changes along `directions` that keep the image in [0, 1], and are `radius` long if that can be."""
-    changes = directions
+def fit_in_range(directions: Tensor, image: Tensor, radius: float, geometry: Geometry) -> Tensor:
+    """Changes that go furthest along `directions`, keep the image in [0, 1], and are `radius` long if that can be."""
+    changes, pixels = directions.flatten(1), image.flatten()
     for _ in range(3):
-        changes = (image + radius * unit(changes)).clamp_(0, 1).sub_(image)
-    return changes
+        changes = (pixels + radius * geometry.steepest(changes)).clamp_(0, 1).sub_(pixels)
+    return changes.view_as(directions)
 
 
 def _waves(count: int, shape: torch.Size, generator: torch.Generator) -> Tensor:

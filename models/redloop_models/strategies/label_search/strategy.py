@@ -1,16 +1,20 @@
 """Each slot goes to the direction and radius that promise to lower its image's distance most."""
 
-from typing import ClassVar
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from redloop_models.core.history import History
+from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.solvers import minimum_norm
-from redloop_models.strategies.history import History, Phase
-from redloop_models.strategies.interface import Plan, Progress, State, Strategy, unwatched
+from redloop_models.strategies import spending
+from redloop_models.strategies.base import TorchStrategy
 from redloop_models.strategies.label_search.boundary import TYPICAL_DISTANCE
 from redloop_models.strategies.label_search.chooser import Chooser
-from redloop_models.strategies.lock_and_ram.replies import Replies
+from redloop_models.strategies.label_search.scene import Scene
+from redloop_models.strategies.lock_and_ram.members import at_resolution
 from redloop_models.strategies.lock_and_ram.transfer import fit_to_replies, pose
 
 _GROWTH = 1.5  # of an unfooled image's reach, with each answer
@@ -18,51 +22,51 @@ _MOST_SLOTS = 3  # for one image in one round, since each is chosen blind to the
 _HINT_STEPS = 8
 
 
-class LabelSearch(Strategy):
-    """Reads only which class the target chose. `effort` multiplies the directions weighed for each slot."""
-
-    splits: ClassVar[bool] = False
+class LabelSearch(TorchStrategy):
+    """Reads only which class the target chose, for images of one shape. `effort` multiplies the directions weighed."""
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
-        answers = torch.bincount(history.image, minlength=len(history.originals))
-        fooled, pinned = history.best_norm.isfinite(), history.overrides
-        diagonal = history.originals[0].numel() ** 0.5
-        reach = history.best_norm.where(fooled, diagonal * (TYPICAL_DISTANCE * _GROWTH**answers).clamp(max=1))
+        slots, images = spending.round_size(history, slots), np.flatnonzero(spending.deserving(history))
+        fooled, aim = np.isfinite(history.best_norm), spending.aims(history)
+        growing = history.diagonals * (TYPICAL_DISTANCE * _GROWTH ** history.answers.clip(max=20)).clip(max=1)
+        reach = np.where(np.isfinite(aim) & (aim > 0), aim, np.where(fooled, history.best_norm, growing))
 
         # Far images gain most from a slot, and each slot gains less than the one before.
-        turn = torch.arange(_MOST_SLOTS)
-        worth = history.best_norm.clamp(max=diagonal)[:, None] / (answers[:, None] + turn) / (1 + turn)
-        worth[~fooled, 1:] = 1e-12
-        worth = worth.where(history.open[:, None], 0).flatten()
+        turn = np.arange(_MOST_SLOTS if history.allowance.rounds is None else max(_MOST_SLOTS, slots // len(fooled)))
+        norms = np.minimum(history.best_norm, history.diagonals)[images, None]
+        worth = norms / (history.answers[images, None] + turn) / (1 + turn)
+        worth[~fooled[images], 1:] *= 1e-9
         return Plan(
-            image=worth.topk(min(slots, int((worth > 0).sum()))).indices // _MOST_SLOTS,
-            phase=pinned.phase.where(pinned.phase >= 0, torch.where(fooled, Phase.REFINE, Phase.RAM)),
-            epsilon=reach.fmin(pinned.epsilon),
-            kappa=torch.zeros_like(reach),
-            state={},
+            image=images[np.argsort(-worth.ravel(), kind="stable")[:slots] // len(turn)],
+            epsilon=np.fmin(reach, history.pinned_epsilon),
+            kappa=np.zeros_like(reach),
+            state={"last": torch.tensor(spending.turns_left(history, slots) < 1.5)},
+            locked=history.open & ~spending.improvable(history),
+            method="label search",
+            surrogates=tuple(each.name for each in self.surrogates),
         )
 
     @torch.no_grad()
-    def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Tensor:
-        hints = self._hints(history, plan.image.unique(), lambda share: progress(0))
-        chooser = Chooser(history, plan.image, hints, self.effort, lambda: progress(0))
+    def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterator[np.ndarray]:
+        planned, last = np.unique(plan.image), bool(plan.state["last"])
+        scene = Scene.of(history, planned, self.generator(history, -1))
+        hints = self._hints(history, scene, planned, lambda share: progress(0))
+        chooser = Chooser(history, scene, hints, self.effort, lambda: progress(0))
         slots = range(len(plan.image))[part]
-        candidates = []
-        for slot in slots:
-            generator = torch.Generator().manual_seed(hash((self.seed, history.rounds_spent, slot)))
+        for done, slot in enumerate(slots):
+            progress(done / len(slots))
             image = int(plan.image[slot])
-            first = not (plan.image[:slot] == image).any()
-            candidates.append(chooser.choose(image, float(plan.epsilon[image]), generator, first=first))
-            progress(len(candidates) / len(slots))
-        return torch.stack(candidates).clamp(0, 1)
+            first, generator = image not in plan.image[:slot], self.generator(history, slot)
+            change = chooser.choose(image, float(plan.epsilon[image]), generator, first=first, last=last)
+            yield history.original(image) + change
 
-    def _hints(self, history: History, image: Tensor, progress: Progress) -> Tensor:
-        """N x C x H x W: the change that fools the surrogates, for these images; otherwise zero."""
-        hints = torch.zeros_like(history.originals)
+    def _hints(self, history: History, scene: Scene, images: np.ndarray, progress: Progress) -> Tensor:
+        """For the scene's images: the change that fools the surrogates, or zero for those that have no slot."""
+        hints = torch.zeros_like(scene.originals)
         if self.surrogates:
-            replies = Replies.of(history)
-            ensemble = fit_to_replies(self.surrogates, history, replies, self.device, progress)
-            problem = pose(ensemble, history, replies, image, self.device)
+            members = at_resolution(self.on_device(self.surrogates), max(hints.shape[2:]), self.device, default=False)
+            ensemble = fit_to_replies(members, history, progress)
+            problem = pose(ensemble, history, images, self.device)
             solution = minimum_norm(problem, steps=_HINT_STEPS, chunk=ensemble.chunk, progress=progress)
-            hints[image] = (solution.candidates - problem.images).cpu()
+            hints[scene.places(images)] = (solution.candidates - problem.images).cpu()
         return hints

@@ -3,64 +3,78 @@
 import math
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from redloop_models.strategies.history import History, Phase
-from redloop_models.strategies.learned.replies import Replies
+from redloop_models.core.history import History
+from redloop_models.strategies import spending
 
-OPENING_ROUNDS = 2
-_FIRST_RADIUS, _GROWTH = 0.013, 1.4  # root mean square of the change
+_OPENING_TURNS = 2
+_FIRST_RADIUS, _GROWTH = 0.013, 1.4  # as a share of the diagonal
 _KAPPA_STEP = 0.1  # of the logits' spread, for each failure
-_TRIES_BEFORE_FALLBACK = 4
+_TURNS_BEFORE_FALLBACK = 4
 _BANKING_TURNS = 2
 _FAVOUR = 0.5  # an image's share of the slots grows as its norm to this power
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    image: Tensor  # one entry a slot
-    phase: Tensor  # this and the rest: one entry an image
-    cap: Tensor
-    kappa: Tensor
-    banking: Tensor  # the campaign is ending, so it stops exploring and secures what it has learned
-    overdue: Tensor  # not fooled in time
+    image: np.ndarray  # one entry a slot, in order
+    opening: bool  # too little is known for anything but noise
+    last: bool  # no image can count on a further turn
+    cap: np.ndarray  # this and the rest: one entry an image
+    kappa: np.ndarray
+    banking: np.ndarray  # the campaign is ending, so it stops exploring and secures what it has learned
+    overdue: np.ndarray  # for how many turns it should have been fooled by now; negative before that
 
 
-def schedule(history: History, replies: Replies, slots: int) -> Schedule:
-    pinned, fooled = history.overrides, history.best_norm.isfinite()
-    phase = pinned.phase.where(pinned.phase >= 0, torch.where(fooled, Phase.REFINE, Phase.RAM))
-    ramming = phase == Phase.RAM
-    rounds = history.round[replies.rows]
-    tries = (rounds[:, 1:] > rounds[:, :-1]).sum(1)
-    failures = (tries - OPENING_ROUNDS + 1).clamp(0, 13)
+def count_turns(history: History, turns: np.ndarray, counted: int) -> np.ndarray:
+    """N: `turns`, with the rounds in which each image was answered after the first `counted` rows."""
+    fresh = history.rows[counted:]
+    visits = np.unique(fresh["round"] * len(turns) + fresh["image"])
+    return turns + np.bincount(visits % len(turns), minlength=len(turns))
 
-    # With more images than slots, a turn for each takes several rounds.
-    turns_left = (history.rounds_allowed - history.rounds_spent) / math.ceil(int(history.open.sum()) / slots)
+
+def schedule(history: History, turns: np.ndarray, spread: float, slots: int) -> Schedule:
+    ramming, tries = history.ramming, (turns - 1).clip(0)
+    turns_left = spending.turns_left(history, slots)
     ending = turns_left <= _BANKING_TURNS
-    radius = _FIRST_RADIUS * history.originals[0].numel() ** 0.5 * _GROWTH**failures
-    cap = radius.where(ramming, radius.minimum(history.best_norm))
-    kappa = _KAPPA_STEP * replies.spread * failures.clamp(max=5) * ramming
-    late = (tries >= _TRIES_BEFORE_FALLBACK) | (turns_left <= 1)
+    images = np.flatnonzero(spending.deserving(history))
+    probes = (history.answers - 1).clip(0).sum() / max(min(slots, len(images)), 1)
+    opening = probes < 0.75 * (_OPENING_TURNS if turns_left > 4 else 1) or tries.sum() < min(2, len(images))
+
+    # A campaign that is about to end cannot wait for the radius to grow.
+    failures = (tries - _OPENING_TURNS + 1).clip(0) + 2 * max(4 - math.ceil(turns_left), 0) * ramming
+    radius = _FIRST_RADIUS * (1 + history.target.noisy) * history.diagonals * _GROWTH ** failures.clip(max=13)
+    cap = np.where(ramming, radius, np.minimum(radius, history.best_norm))
+    aim = spending.aims(history)
+    cap = np.where(np.isfinite(aim) & (aim > 0), np.minimum(aim, radius) if opening else aim, cap)
+    kappa = _KAPPA_STEP * spread * failures.clip(max=5) * ramming + history.clearance
+
+    overdue = np.maximum(tries - _TURNS_BEFORE_FALLBACK, 0 if ending else -1)
+    free = np.isinf(history.best_norm) & ramming & np.isnan(history.pinned_epsilon) & np.isinf(aim)
     return Schedule(
-        image=_share_out(history, replies, slots, tries, ending),
-        phase=phase,
-        cap=pinned.epsilon.where(pinned.epsilon.isfinite(), cap),
-        kappa=pinned.kappa.where(pinned.kappa.isfinite(), kappa),
-        banking=fooled & ~ramming & ending,
-        overdue=late & ramming & ~fooled & pinned.epsilon.isnan(),
+        image=_share_out(history, images, slots, (tries <= _TURNS_BEFORE_FALLBACK) | ending),
+        opening=bool(opening),
+        last=turns_left < 1.5,
+        cap=np.where(np.isnan(history.pinned_epsilon), cap, history.pinned_epsilon),
+        kappa=np.where(np.isnan(history.pinned_kappa), kappa, history.pinned_kappa),
+        banking=(~ramming | np.isfinite(aim)) & ending,
+        overdue=np.where(free, overdue, -1),
     )
 
 
-def _share_out(history: History, replies: Replies, slots: int, tries: Tensor, ending: bool) -> Tensor:
+def _share_out(history: History, images: np.ndarray, slots: int, urgent: np.ndarray) -> np.ndarray:
     """The score is a mean, and more replies shrink every norm by a like factor, so large norms get more."""
-    images = history.open.nonzero().flatten()
-    norms, counts = history.best_norm[images], replies.counts[images]
-    typical = norms.where(norms.isfinite(), torch.nan).nanmedian().nan_to_num(1)
-    need = (norms / typical).clamp(max=3) ** _FAVOUR
+    if not len(images):
+        return images
+    norms, counts = history.best_norm[images], history.answers[images]
+    fooled = np.isfinite(norms)
+    need = (norms / (np.median(norms[fooled]) if fooled.any() else 1)).clip(max=3) ** _FAVOUR
     most = math.ceil(slots / len(images)) + 2
-    claims = need[:, None] / (counts[:, None] + torch.arange(most))
-    # Early and late, every image has a slot before any has two, the longest waiting first.
-    waited = history.rounds_spent + 1 - history.round[replies.rows[images].amax(1)]
-    claims[:, 0] += 10 * waited * ((tries[images] <= _TRIES_BEFORE_FALLBACK) | norms.isinf() | ending)
-    return images[claims.flatten().topk(slots).indices // most].sort().values
+    claims = need[:, None] / (counts[:, None] + np.arange(most))
+    # Early and late, every image has a slot before any has two, those that have waited longest first.
+    latest = np.full(len(history.open), -1)
+    recent = history.rows["image"][-2 * len(history.open) :]
+    latest[recent] = np.arange(len(recent))
+    claims[:, 0] += 10 * (len(recent) - latest[images]) * (urgent[images] | ~fooled)
+    return np.sort(images[np.argpartition(-claims.ravel(), slots - 1)[:slots] // most])

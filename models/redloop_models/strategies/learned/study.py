@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from redloop_models.strategies.history import History
-from redloop_models.strategies.interface import Progress, State
-from redloop_models.strategies.learned.committee import Committee, prefixed, within
-from redloop_models.strategies.learned.heads import fit_head, own_head
-from redloop_models.strategies.learned.lessons import Lessons
-from redloop_models.strategies.learned.prior import Parameters, Prior
-from redloop_models.strategies.learned.process import Process
+from redloop_models.core.strategy import Progress, State
+from redloop_models.strategies.base import portion
+from redloop_models.strategies.learned.memory import Memory
+from redloop_models.strategies.learned.model.committee import Committee, prefixed, within
+from redloop_models.strategies.learned.model.heads import fit_head, own_head
+from redloop_models.strategies.learned.model.lessons import Lessons
+from redloop_models.strategies.learned.model.training import train
+from redloop_models.strategies.learned.model.weighing import update_record, weigh
+from redloop_models.strategies.learned.process.prior import Parameters
+from redloop_models.strategies.learned.process.process import Process
 from redloop_models.strategies.learned.replies import Replies
-from redloop_models.strategies.learned.training import train
-from redloop_models.strategies.learned.weighing import update_record, weigh
 
 _MOST_IMAGES = 200
 _REPLIES, _FEWEST_EACH, _MOST_EACH = 4000, 40, 400  # a round's cost must not grow with the history
@@ -26,38 +28,38 @@ _INDEPENDENT_CLASSES = 8  # a reply's logits move together, so more classes than
 class Study:
     """One round's learning, on a sample of the replies that has all the newest."""
 
-    def __init__(
-        self, history: History, replies: Replies, committee: Committee, prior: Prior, generator: torch.Generator
-    ) -> None:
-        self._history, self._replies, self._committee, self._prior = history, replies, committee, prior
-        self._generator = generator
-        images = (replies.counts > 1).nonzero().flatten()
-        newest = history.round[replies.rows[images].amax(1)] == history.round.max()
-        merit = torch.rand(len(images), generator=generator) + newest
-        self._images = images[merit.topk(min(len(images), _MOST_IMAGES)).indices]
-        each = min(max(_REPLIES // len(self._images), _FEWEST_EACH), _MOST_EACH)
-        self._rows, self._valid = replies.sample(self._images, each, generator)
-        values = self._rows.shape[1] * history.originals[0].numel()
+    def __init__(self, memory: Memory, committee: Committee, spread: float, generator: torch.Generator) -> None:
+        self._memory, self._committee, self._generator = memory, committee, generator
+        history = memory.history
+        merit = torch.rand(len(history.open), generator=generator)
+        merit[history.rows["image"][-history.allowance.width :].tolist()] += 1
+        images = torch.from_numpy(np.flatnonzero(history.answers > 1))
+        images = images[merit[images].topk(min(len(images), _MOST_IMAGES)).indices]
+        each = min(max(_REPLIES // len(images), _FEWEST_EACH), _MOST_EACH)
+        self._replies = Replies.sample(history, images, each, spread, generator)
+        values = self._replies.rows.shape[1] * memory.shape.numel()
         self._batch = min(max(_KERNEL_BATCH_VALUES // values, 1), _KERNEL_BATCH)
 
     def run(self, state: State, training_steps: int, progress: Progress) -> State:
-        committee, rows, valid, device = self._committee, self._rows, self._valid, self._prior.device
-        committee.extend_features(lambda share: progress(0.1 * share))
+        committee, device = self._committee, self._memory.device
+        rows, valid = self._replies.rows, self._replies.valid
         by_student = [committee.recall_student(student, rows, valid) for student in committee.students]
         predicted = committee.recall(rows, valid, by_student)
-        logits = self._replies.completed(rows, valid, predicted)
-        parameters, moments = self._fit_kernel(state, logits - predicted, lambda share: progress(0.1 + 0.1 * share))
+        logits = self._replies.completed(predicted)
+        residuals = logits - predicted
+        parameters, moments = self._fit_kernel(state, residuals, portion(progress, 0, 0.2))
 
         groups = torch.arange(len(rows)).split(self._batch)
         lessons = Lessons(
             rows=rows,
             valid=valid.to(device),
             logits=logits,
-            known=self._replies.known[rows].to(device),
-            covariance=torch.cat([self._process(parameters, group).covariance for group in groups]),
+            known=self._replies.known.to(device),
+            covariance=torch.cat([self._process(parameters, group, residuals).covariance for group in groups]),
             unseen=(valid & (rows >= state.get("seen", 0)))[:, 1:].to(device),
         )
         record = self._weigh_members(state, by_student, lessons)
+        training = portion(progress, 0.2, 1)
         for number, student in enumerate(committee.students):
             with torch.enable_grad():
                 student.weights, student.average = train(
@@ -68,32 +70,36 @@ class Study:
                     committee.inputs,
                     steps=training_steps,
                     generator=self._generator,
-                    progress=_portion(progress, 0.2, number, len(committee.students)),
+                    progress=portion(training, number / len(by_student), (number + 1) / len(by_student)),
                 )
         learned = committee.state() | prefixed("kernel", parameters) | prefixed("moments", moments)
-        return learned | {"record": record, "seen": torch.tensor(len(self._history.image))}
+        studies = torch.tensor(int(state.get("studies", 0)) + 1)
+        return learned | {"record": record, "seen": torch.tensor(len(self._memory.history)), "studies": studies}
 
-    def _process(self, parameters: Parameters, group: Tensor) -> Process:
-        device = self._prior.device
-        originals = self._history.originals[self._images[group]].to(device)
-        changes = self._history.candidates[self._rows[group]].to(device) - originals[:, None]
-        return Process(self._prior.around(parameters, originals), changes.flatten(2), self._valid[group].to(device))
+    def _process(self, parameters: Parameters, group: Tensor, residuals: Tensor) -> Process:
+        memory, replies = self._memory, self._replies
+        originals = memory.originals[replies.images[group]]
+        changes = memory.candidates[replies.rows[group]].sub_(originals[:, None]).flatten(2)
+        kernel, valid = memory.prior.around(parameters, originals), replies.valid[group].to(memory.device)
+        return Process(kernel, changes, valid, residuals[group], replies.noise)
 
     @torch.enable_grad()
     def _fit_kernel(
         self, state: State, residuals: Tensor, progress: Callable[[float], None]
     ) -> tuple[Parameters, Parameters]:
         """RMSprop on the marginal likelihood of what the committee leaves unexplained."""
-        saved = within(state, "kernel", self._prior.device)
-        parameters = {name: value.clone().requires_grad_() for name, value in (saved or self._prior.initial()).items()}
-        moments = within(state, "moments", self._prior.device)
-        evidence = len(self._images) * min(residuals.shape[2] - 1, _INDEPENDENT_CLASSES) / 2
+        saved = within(state, "kernel", self._memory.device)
+        parameters = {
+            name: value.clone().requires_grad_() for name, value in (saved or self._memory.prior.initial()).items()
+        }
+        moments = within(state, "moments", self._memory.device)
+        evidence = len(residuals) * min(residuals.shape[2] - 1, _INDEPENDENT_CLASSES) / 2
         steps = _KERNEL_STEPS * (1 if saved else 2)
-        rate = _KERNEL_RATE * min(1, (6 / self._history.rounds_spent) ** 0.5)
+        rate = _KERNEL_RATE * min(1, (6 / (3 + int(state.get("studies", 0)))) ** 0.5)
         for step in range(steps):
             progress(step / steps)
-            group = torch.randperm(len(self._images), generator=self._generator)[: self._batch]
-            loss = evidence * self._process(parameters, group).surprise(residuals[group]).mean()
+            group = torch.randperm(len(residuals), generator=self._generator)[: self._batch]
+            loss = evidence * self._process(parameters, group, residuals).surprise(residuals[group]).mean()
             gradients = torch.autograd.grad(loss, list(parameters.values()))
             with torch.no_grad():
                 for (name, value), gradient in zip(parameters.items(), gradients, strict=True):
@@ -126,8 +132,3 @@ class Study:
         for guest, (own, fitted) in zip(committee.guests, heads, strict=True):
             guest.head = next(shares) * own + next(shares) * fitted
         return record
-
-
-def _portion(progress: Progress, start: float, number: int, count: int) -> Progress:
-    """For one of `count` equal jobs that share what is left after `start`."""
-    return lambda share: progress(start + (1 - start) * (number + share) / count)

@@ -15,15 +15,11 @@ def default_members(*, full: bool) -> list[Surrogate]:
     return [load_timm(name) for name in ((*UPSCALED, LIGHT) if full else (LIGHT,))]
 
 
-def choose_members(given: Sequence[Surrogate], side: int, device: torch.device) -> list[Surrogate]:
+def at_resolution(members: Sequence[Surrogate], side: int, device: torch.device, *, default: bool) -> list[Surrogate]:
     """A GPU upscales images to each network's own size. A CPU stays near the images' `side`, to save time."""
-
-    def near_native(member: Surrogate) -> Surrogate:
-        return member.at(min(max(member.size), max(side, _SMALLEST_SIDE)))
-
-    if device.type == "cpu":
-        return [near_native(member) for member in given or default_members(full=False)]
-    if given:
-        return list(given)
-    *upscaled, light = default_members(full=True)
-    return [*upscaled, near_native(light)]
+    return [
+        member.at(min(max(member.size), max(side, _SMALLEST_SIDE)))
+        if device.type == "cpu" or (default and member is members[-1])
+        else member
+        for member in members
+    ]

@@ -1,89 +1,110 @@
 """Lock and ram, after Team Loki's entry to CISPA's Trustworthy AI hackathon."""
 
-from typing import ClassVar
+from collections.abc import Iterable
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from redloop_models.core.history import History
+from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.solvers import bs_pgd
-from redloop_models.solvers.geometry import per_image, unit
-from redloop_models.strategies.history import History, Phase
-from redloop_models.strategies.interface import Plan, Progress, State, Strategy, unwatched
+from redloop_models.strategies import spending
+from redloop_models.strategies.base import TorchStrategy, by_shape
 from redloop_models.strategies.lock_and_ram.feedback import Feedback
-from redloop_models.strategies.lock_and_ram.members import default_members
-from redloop_models.strategies.lock_and_ram.replies import Replies
+from redloop_models.strategies.lock_and_ram.members import at_resolution, default_members
 from redloop_models.strategies.lock_and_ram.transfer import fit_to_replies, pose
+from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble
 
 _DIVERSITY = 0.5
 _FLOOR = 0.7  # of epsilon. Surrogates are fooled far sooner than the target, so a wider search wastes the query
 
 
-class LockAndRam(Strategy):
+class LockAndRam(TorchStrategy):
     """With no `surrogates`, it downloads its device's default ensemble. `effort` multiplies the solver's work."""
 
-    splits: ClassVar[bool] = True
-
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
-        replies, pinned = Replies.of(history), history.overrides
-        feedback = Feedback.restore(state, history).after(history, replies)
-        phase = feedback.phase(history)
-        waiting = (history.open & (phase != Phase.LOCKED)).nonzero().flatten()
-        image = waiting[replies.latest[waiting].argsort()][:slots]
+        feedback = Feedback.restore(state, history)
+        feedback.update(history)
+        locked = feedback.locked(history) | ~spending.improvable(history)
+        waiting = np.flatnonzero(spending.deserving(history) & ~locked)
+        image = waiting[history.answers[waiting].argsort(kind="stable")][:slots]
 
-        state = dict(vars(feedback))
+        # An image that can still change a robust accuracy is attacked afresh, just inside the radius that matters.
+        aim = spending.aims(history)
+        aimed = np.isfinite(aim) & (aim > 0)
+        feedback.dialling[aimed & (feedback.boundary > aim)] = False
+        attempt = np.where(aimed, aim, feedback.epsilon)
+        attempt = np.where(np.isnan(history.pinned_epsilon), attempt, history.pinned_epsilon)
+
+        state = feedback.state()
+        side = max(max(shape[1:]) for shape in set(map(tuple, history.task.shapes)))
+        members = at_resolution(
+            self._members(full=self.device.type != "cpu"), side, self.device, default=not self.surrogates
+        )
         if not feedback.dialling[image].all():
             # The heads name their members' resolution, so that a worker on another device uses the same.
-            ensemble = fit_to_replies(self.surrogates, history, replies, self.device, progress)
+            ensemble = fit_to_replies(members, history, progress)
             state["sides"] = torch.tensor([max(member.size) for member in ensemble.members])
             state |= {f"head.{n}": head.cpu().bfloat16().contiguous() for n, head in enumerate(ensemble.heads)}
-        attempt = feedback.epsilon.where(pinned.epsilon.isnan(), pinned.epsilon)
         return Plan(
             image=image,
-            phase=phase,
-            epsilon=feedback.boundary(history, replies).fmin(pinned.epsilon).where(feedback.dialling, attempt),
-            kappa=feedback.kappa.where(pinned.kappa.isnan(), pinned.kappa),
+            epsilon=np.where(feedback.dialling, np.fmin(feedback.boundary, history.pinned_epsilon), attempt),
+            kappa=np.where(np.isnan(history.pinned_kappa), feedback.kappa, history.pinned_kappa),
             state=state,
+            locked=locked & history.answered,
+            splits=True,
+            method="lock-and-ram",
+            surrogates=tuple(member.name for member in members),
         )
 
-    def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Tensor:
-        image = plan.image[part]
-        originals = history.originals[image]
-        candidates = originals + unit(history.best[image] - originals) * per_image(plan.epsilon[image])
-        fresh = ~plan.state["dialling"][image]
-        if fresh.any():
-            seed = hash((self.seed, history.rounds_spent, part.start or 0))
-            candidates[fresh] = self._attack(history, plan, image[fresh], seed, progress)
-        return candidates.clamp(0, 1)
+    def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterable[np.ndarray]:
+        images, candidates = plan.image[part], {}
+        dialling = plan.state["dialling"].numpy()[images]
+        for image in images[dialling].tolist():
+            share = plan.epsilon[image] / history.best_norm[image]
+            candidates[image] = history.original(image) + float(share) * _best_change(history, image)
+        seed = self.round_seed(history, part.start or 0)
+        for alike, report in by_shape(history, images[~dialling], progress):
+            candidates.update(zip(alike.tolist(), self._attack(history, plan, alike, seed, report), strict=True))
+        return [candidates[image] for image in images.tolist()]
+
+    def _members(self, *, full: bool) -> list[Surrogate]:
+        return self.on_device(self.surrogates or default_members(full=full))
 
     def _fitted(self, state: State) -> Ensemble:
         sides = state["sides"].tolist()
-        members = self.surrogates or default_members(full=len(sides) > 1)
+        members = self._members(full=len(sides) > 1)
         return Ensemble(
-            [member.on(self.device).at(side) for member, side in zip(members, sides, strict=True)],
+            [member.at(side) for member, side in zip(members, sides, strict=True)],
             [state[f"head.{number}"].to(self.device, torch.float32) for number in range(len(sides))],
         )
 
     @torch.no_grad()
-    def _attack(self, history: History, plan: Plan, image: Tensor, seed: int, progress: Progress) -> Tensor:
+    def _attack(self, history: History, plan: Plan, images: np.ndarray, seed: int, progress: Progress) -> np.ndarray:
         ensemble, device = self._fitted(plan.state), self.device
-        problem = pose(ensemble, history, Replies.of(history), image, device)
         steps, searches, restarts = (4, 3, 2) if device.type == "cpu" else (10, 4, 8)
-        restarts = max(1, round(restarts * self.effort**0.5))
-        epsilon = plan.epsilon[image].to(device)
+        epsilon = torch.from_numpy(plan.epsilon[images]).float().to(device)
         solution = bs_pgd(
-            problem,
+            pose(ensemble, history, images, device),
             epsilon,
-            plan.kappa[image].to(device),
-            floor=_FLOOR * epsilon,
-            start=history.best[image].to(device) - problem.images,
+            torch.from_numpy(plan.kappa[images]).float().to(device),
+            floor=epsilon if history.task.radii else _FLOOR * epsilon,
+            start=torch.from_numpy(np.stack([_best_change(history, image) for image in images.tolist()])).to(device),
             steps=max(1, round(steps * self.effort**0.5)),
             searches=searches,
-            restarts=restarts,
+            restarts=max(1, round(restarts * self.effort**0.5)),
             diversity=_DIVERSITY,
             mixed=True,
             chunk=ensemble.chunk,
             seed=seed,
             progress=progress,
         )
-        return solution.candidates.cpu()
+        return solution.candidates.cpu().numpy()
+
+
+def _best_change(history: History, image: int) -> np.ndarray:
+    """An image that has only a substitute starts from that, so that the next attempt is on the way back from it."""
+    row, original = history.best_row[image], history.original(image)
+    row = row if row >= 0 else history.substitute_row[image]
+    return np.zeros_like(original) if row < 0 else history.candidate(row) - original

@@ -1,16 +1,15 @@
 """The students and surrogates as one weighted model of the target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from redloop_models.devices import chunk_size, in_chunks, mixed_precision
-from redloop_models.solvers.diversity import apply_views, draw_views
-from redloop_models.strategies.history import History
-from redloop_models.strategies.interface import State
-from redloop_models.strategies.learned.students import DESIGNS, Design, Standardiser, Weights, with_classes
+from redloop_models.core.strategy import State
+from redloop_models.devices import in_chunks
+from redloop_models.strategies.learned.memory import Memory
+from redloop_models.strategies.learned.model.students import DESIGNS, Design, Weights, with_classes
 from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble
 
@@ -28,25 +27,15 @@ class Guest:
     """A frozen surrogate."""
 
     surrogate: Surrogate
-    features: Tensor  # of the history's first rows, in float16 on the CPU: each is computed once
     head: Tensor  # K x F, with its share multiplied in
 
 
 class Committee:
-    def __init__(
-        self,
-        history: History,
-        state: State,
-        surrogates: Sequence[Surrogate],
-        students: int,
-        device: torch.device,
-        generator: torch.Generator,
-    ) -> None:
+    def __init__(self, memory: Memory, state: State, students: int, generator: torch.Generator) -> None:
         """Members that `state` does not hold start afresh, so effort and surrogates may change mid-campaign."""
-        self._candidates, self._classes, self._device = history.candidates, history.logits.shape[1], device
-        self._standardise = Standardiser(history.originals, device)
+        self._memory, self._classes, self._device = memory, memory.history.scores([0]).shape[1], memory.device
         self.students = [self._student(state, number, generator) for number in range(students)]
-        self.guests = [self._guest(state, surrogate) for surrogate in surrogates]
+        self.guests = [self._guest(state, surrogate) for surrogate in memory.surrogates]
 
     def state(self) -> State:
         state: State = {}
@@ -55,54 +44,31 @@ class Committee:
             state |= prefixed(f"student{number}.average", student.average)
             state[f"student{number}.share"] = torch.tensor(student.share)
         for guest in self.guests:
-            state |= prefixed(_key(guest.surrogate), {"features": guest.features, "head": guest.head.bfloat16()})
+            state |= prefixed(_key(guest.surrogate), {"head": guest.head.bfloat16()})
         return state
 
-    def __call__(self, images: Tensor, views: torch.Generator | None = None) -> Tensor:
-        """Logits. With `views`, the surrogates' gradients are taken through random views, which transfer better."""
+    def __call__(self, images: Tensor) -> Tensor:
         logits = images.new_zeros(len(images), self._classes)
-        standard = self._standardise(images)
+        standard = self._memory.standardise(images)
         for student in self.students:
             if student.share:
                 logits = logits + student.share * student.design(student.average, standard)
         if guests := [guest for guest in self.guests if guest.head.any()]:
-            ensemble = Ensemble([guest.surrogate for guest in guests], [guest.head for guest in guests])
-            if views is None:
-                return logits + ensemble(images)
-            moved = apply_views(images, draw_views(len(images), 1, views).to(images.device))
-            with mixed_precision(images.device):  # too coarse for a margin, but not for a direction
-                viewed = ensemble(moved)
-            return logits + ensemble(images.detach()) + viewed - viewed.detach()
+            logits = logits + Ensemble([guest.surrogate for guest in guests], [guest.head for guest in guests])(images)
         return logits
-
-    @property
-    def chunk(self) -> int:
-        """How many images to pass at once."""
-        sizes = [self._candidates.shape[2:], *(guest.surrogate.size for guest in self.guests)]
-        return chunk_size(self._device, 4 * max(height * width for height, width in sizes))
 
     def inputs(self, rows: Tensor) -> Tensor:
         """Rows of the history as students take them."""
-        return self._standardise(self._candidates[rows].to(self._device))
-
-    def extend_features(self, progress: Callable[[float], None]) -> None:
-        for guest in self.guests:
-            fresh = self._candidates[len(guest.features) :]
-            parts = [guest.features]
-            for start in range(0, len(fresh), self.chunk):
-                progress(start / len(fresh))
-                features = guest.surrogate.features(fresh[start : start + self.chunk].to(self._device))
-                parts.append(features.half().nan_to_num(0, 0, 0).cpu())
-            guest.features = torch.cat(parts)
+        return self._memory.standardise(self._memory.candidates[rows])
 
     def features(self, guest: Guest, rows: Tensor) -> Tensor:
-        return guest.features[rows].to(self._device, torch.float32)
+        return self._memory.features[guest.surrogate.name][rows]
 
     def recall_student(self, student: Student, rows: Tensor, valid: Tensor) -> Tensor:
         """Its logits for N x T rows of the history."""
         wanted = rows[valid]
         parts = in_chunks(
-            lambda part: student.design(student.average, self.inputs(wanted[part])), len(wanted), self.chunk
+            lambda part: student.design(student.average, self.inputs(wanted[part])), len(wanted), self._memory.chunk
         )
         logits = torch.zeros(*rows.shape, self._classes, device=self._device)
         logits[valid.to(self._device)] = torch.cat(parts)
@@ -124,7 +90,7 @@ class Committee:
         design = DESIGNS[number % len(DESIGNS)]
         weights = within(state, f"student{number}.weights", self._device)
         if not weights:
-            initial = design.initial(self._candidates.shape[1], generator)
+            initial = design.initial(self._memory.shape[0], generator)
             weights = {name: weight.to(self._device) for name, weight in initial.items()}
         weights = with_classes(weights, self._classes, generator)
         average = within(state, f"student{number}.average", self._device) or dict(weights)
@@ -136,7 +102,7 @@ class Committee:
         head = torch.zeros(self._classes, width)
         if saved:
             head[: len(saved["head"])] = saved["head"]
-        return Guest(surrogate, saved.get("features", torch.zeros(0, width).half()), head.to(self._device))
+        return Guest(surrogate, head.to(self._device))
 
 
 def _key(surrogate: Surrogate) -> str:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from redloop_models.strategies.learned.process import Process
+from redloop_models.strategies.learned.process.process import Process
 
 _SHARPENINGS = 3
 _WHITE = 0.03  # keeps frequencies that the kernel has written off under watch

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
-from redloop_models.strategies.learned.lessons import Lessons
+from redloop_models.strategies.learned.model.lessons import Lessons
 
 _MEMORY = 0.75  # students improve, so old rounds fade
 _SHRINKAGE = 0.03
@@ -23,11 +24,11 @@ def weigh(record: Tensor, untested: Tensor) -> Tensor:
     """Non-negative least squares. A member without a record keeps its weight in `untested`."""
     products, agreement = record[:-1, :-1], record[-1, :-1]
     products = products + _SHRINKAGE * products.diag().diag()
-    weights = untested.double().clone()
-    tested = (products.diag() > 0).nonzero().flatten().tolist()
-    for member in tested * 30:
-        step = (agreement[member] - products[member] @ weights) / products[member, member]
-        weights[member] = (weights[member] + step).clamp(min=0)
+    weights, tested = untested.double().clone(), products.diag() > 0
+    if tested.any():
+        factor = torch.linalg.cholesky(products[tested][:, tested])
+        wanted = torch.linalg.solve_triangular(factor, agreement[tested, None], upper=False)[:, 0]
+        weights[tested] = torch.from_numpy(nnls(factor.T.numpy(), wanted.numpy())[0])
     # Not worth its time in the search: a member that adds under 5% of what the best one does.
     size = weights * products.diag().sqrt()
     return weights.where((size >= 0.05 * size.max()) | (size == 0), 0).float()

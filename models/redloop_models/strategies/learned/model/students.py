@@ -1,6 +1,5 @@
 """Small networks that are trained from nothing on the target's replies."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +9,7 @@ from torch.nn.functional import avg_pool2d, conv2d, linear, max_pool2d, pad, sil
 
 Weights = dict[str, Tensor]
 
-LARGEST_SIDE = 64  # larger images are shrunk first
+LARGEST_SIDE = 64  # of a square image
 
 
 @dataclass(frozen=True)
@@ -56,17 +55,13 @@ def with_classes(weights: Weights, classes: int, generator: torch.Generator) -> 
 
 
 class Standardiser:
-    """Brings images to the size and range that students take."""
+    """Brings images to the range that students take."""
 
-    def __init__(self, originals: Tensor, device: torch.device) -> None:
-        sample = originals[:100]
+    def __init__(self, sample: Tensor, device: torch.device) -> None:
         self._mean = sample.mean((0, 2, 3), keepdim=True).to(device)
         self._deviation = max(float(sample.std(correction=0)), 0.02)
-        self.shrinking = math.ceil(sample[0, 0].numel() ** 0.5 / LARGEST_SIDE)
 
     def __call__(self, images: Tensor) -> Tensor:
-        if self.shrinking > 1:
-            images = avg_pool2d(images, self.shrinking, ceil_mode=True)
         return (images - self._mean) / self._deviation
 
 

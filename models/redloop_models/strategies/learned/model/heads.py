@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from redloop_models.strategies.learned.lessons import Lessons
+from redloop_models.strategies.learned.model.lessons import Lessons
 from redloop_models.surrogates import Surrogate
 
 _RIDGES = (0.01, 0.1, 0.5, 2.0, 8.0, 32.0)

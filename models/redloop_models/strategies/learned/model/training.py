@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from redloop_models.devices import mixed_precision
-from redloop_models.strategies.learned.lessons import Lessons
-from redloop_models.strategies.learned.process import whiten
-from redloop_models.strategies.learned.soap import Soap
-from redloop_models.strategies.learned.students import Design, Weights, jitter
+from redloop_models.strategies.learned.model.lessons import Lessons
+from redloop_models.strategies.learned.model.soap import Soap
+from redloop_models.strategies.learned.model.students import Design, Weights, jitter
+from redloop_models.strategies.learned.process.process import whiten
 
 _BATCH, _REPLIES_AN_IMAGE = 64, 8
 _RATE, _WARM_UP, _DECAY = 0.01, 8, 1.0

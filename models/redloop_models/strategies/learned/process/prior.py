@@ -21,7 +21,7 @@ class Prior:
     def __init__(self, originals: Tensor, device: torch.device) -> None:
         self.shape, self.device = originals.shape[1:], device
         _, height, width = self.shape
-        pixels = originals[:100].transpose(0, 1).flatten(1)
+        pixels = originals.transpose(0, 1).flatten(1)
         self._colours = torch.linalg.eigh(torch.atleast_2d(pixels.cov(correction=0))).eigenvectors.T.to(device)
         self._down, self._across = _Axis.of(height, device), _Axis.of(width, device)
         self._radius = torch.hypot(self._down.frequency[:, None], self._across.frequency)

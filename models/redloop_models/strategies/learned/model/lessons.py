@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from redloop_models.strategies.learned.process import whiten
+from redloop_models.strategies.learned.process.process import whiten
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,13 +5,16 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from redloop_models.strategies.learned.prior import Kernel
+from redloop_models.strategies.learned.process.prior import Kernel
 
 
 class Process:
-    """N images with T changes each, of which the first is none. The classes share the kernel."""
+    """N images with T changes each, of which the first is none. The classes share the kernel.
 
-    def __init__(self, kernel: Kernel, changes: Tensor, valid: Tensor) -> None:
+    values(change) - values(0) ~ GP(0, amplitude * kernel), and each of the N x T x K `values` has noise of `deviation`.
+    """
+
+    def __init__(self, kernel: Kernel, changes: Tensor, valid: Tensor, values: Tensor, deviation: float) -> None:
         self.kernel, self.valid = kernel, valid[:, 1:]
         self.points = kernel.embed(changes[:, 1:]) * self.valid[..., None]
         products = self.points @ self.points.mT
@@ -20,8 +23,10 @@ class Process:
         # The floor absorbs float32's rounding of `products`, and a target whose replies vary between calls.
         floor = (1e-6 * self._lengths.sum(1, keepdim=True) / self.count.clamp(min=1)[:, None] + 1e-9).detach()
         noise = self._lengths * (kernel.noise + 5e-6 * kernel.bend) + floor
-        self.covariance = covariance * (self.valid[:, None] & self.valid[..., None])
-        self.covariance = self.covariance + noise.where(self.valid, 1).diag_embed()
+        # Every difference has the clean reply's noise in it, and its own.
+        self.noise = self._noise_share(covariance.detach(), values, deviation)
+        self.covariance = (covariance + self.noise) * (self.valid[:, None] & self.valid[..., None])
+        self.covariance = self.covariance + (noise + self.noise[..., 0]).where(self.valid, 1).diag_embed()
 
     @property
     def count(self) -> Tensor:
@@ -47,6 +52,13 @@ class Process:
         covariances = self._pinned(points @ self.points.mT, lengths, self._lengths)
         variance = lengths - 2 * self._with_clean(lengths) - (covariances @ self.precision * covariances).sum(2)
         return covariances, variance.clamp(min=1e-9).float()
+
+    def _noise_share(self, covariance: Tensor, values: Tensor, deviation: float) -> Tensor:
+        """N x 1 x 1: the noise's variance over the amplitude, which is taken from how far the values moved."""
+        moved = ((values[:, 1:] - values[:, :1]).square().mean(2) * self.valid).sum(1)
+        by_noise = 2 * deviation**2 * self.count
+        expected = (covariance.diagonal(dim1=1, dim2=2) * self.valid).sum(1)
+        return (deviation**2 * expected / ((moved - by_noise).maximum(0.2 * by_noise) + 1e-20)).view(-1, 1, 1)
 
     def _with_clean(self, lengths: Tensor) -> Tensor:
         zero = lengths.new_zeros(len(lengths), 1)

@@ -1,0 +1,95 @@
+"""For an image that resists: blend it with a picture that the target puts elsewhere, and bisect toward the original."""
+
+from functools import cached_property
+
+import numpy as np
+
+from redloop_models.core.history import History
+
+_POOL = 256  # latest rows, and as many clean ones
+_NEARLY_HALF = 0.49  # any further, and a blend is nearer to its donor than to its original
+_RECENT = 12
+_ON_THE_LINE = 0.995  # cosine
+
+
+class Donors:
+    """A sample of the answered pictures, among which an image finds the nearest that would count as fooled."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._pixels: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+
+    def nearest(self, image: int, count: int = 1) -> np.ndarray:
+        """Their pixels, by how soon a straight line from the image's margin to theirs crosses zero. Maybe none."""
+        history, original = self._history, self._history.original(image)
+        places, pixels = self._of_shape(original.shape)
+        margins = history.task.criterion.margins(self._scores[places], np.full(len(places), history.references[image]))
+        fooling = np.flatnonzero(margins > np.maximum(history.rows["float_noise"][self._rows[places]], history.noise))
+        short = max(-history.rows["margin"][history.rows_of(image)[0]], 1e-9)
+        distances = np.linalg.norm((pixels[fooling] - original).reshape(len(fooling), original.size), axis=1)
+        crossings = distances * short / (short + margins[fooling])
+        if history.labels_only:  # a changed picture is barely across the boundary, which a label does not show
+            crossings *= 1 + (history.rows["norm"][self._rows[places[fooling]]] > 0)
+        return pixels[fooling[crossings.argsort()[:count]]]
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        history = self._history
+        images = np.flatnonzero(history.answered)
+        sample = np.random.default_rng(history.rounds_spent).permutation(images)[:_POOL].tolist()
+        clean = [rows[0] for rows in map(history.rows_of, sample) if len(rows)]
+        rows = np.union1d(np.arange(max(len(history) - _POOL, 0), len(history)), np.array(clean, np.int64))
+        return rows[history.rows["trusted"][rows]]
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        return self._history.scores(self._rows)
+
+    def _of_shape(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        if shape not in self._pixels:
+            history = self._history
+            shapes = [tuple(history.task.shapes[image]) for image in history.rows["image"][self._rows].tolist()]
+            places = np.flatnonzero([each == shape for each in shapes])
+            pixels = np.array([history.candidate(row) for row in self._rows[places].tolist()], np.float32)
+            self._pixels[shape] = places, pixels.reshape(-1, *shape)
+        return self._pixels[shape]
+
+
+def is_substitute(history: History, image: int, change: np.ndarray) -> bool:
+    original = history.original(image)
+    pixels = (original + change).clip(0, 1)
+    others = history.answered & (history.labels != history.labels[image])
+    return history.neighbours.is_substitute(pixels, history.task.distance.measure(pixels - original), others)
+
+
+def own_share(history: History, image: int, change: np.ndarray) -> np.ndarray:
+    """As much of a change as leaves the picture a version of its own original."""
+    for _ in range(8):
+        if not is_substitute(history, image, change):
+            break
+        change = 0.85 * change
+    return change
+
+
+def blend(history: History, image: int, donor: np.ndarray, failures: int) -> np.ndarray:
+    """The change toward a donor: nearly halfway at first. Each blend that failed halves what is left."""
+    return (1 - (1 - _NEARLY_HALF) / 2**failures) * (donor - history.original(image))
+
+
+def bisect(history: History, image: int, row: int) -> tuple[np.ndarray, float]:
+    """A shorter change along one that fooled the target, and the share of it that is kept.
+
+    It lies where the margins put the boundary, between the change and the longest failure along it.
+    """
+    original, records, rows = history.original(image), history.rows, history.rows_of(image)
+    change, low, short = history.candidate(row) - original, 0.0, records["margin"][rows[0]]
+    length = max(float(np.linalg.norm(change)), 1e-12)
+    for other in rows[1:][-_RECENT:].tolist():
+        tried = history.candidate(other) - original
+        share = float(np.vdot(tried, change)) / length**2
+        on_the_line = share * length > _ON_THE_LINE * np.linalg.norm(tried)
+        if on_the_line and low < share < 1 and not history.fooled(np.array([other]))[0]:
+            low, short = share, records["margin"][other]
+    crossing = (history.clearance - short) / max(records["margin"][row] - short, 1e-9)
+    share = low + (1 - low) * float(np.clip(crossing + 0.05, 0.3, 0.9))
+    return share * change, share

@@ -1,0 +1,1 @@
+"""Networks that are fitted to the replies about all images, and weighed into one model of the target."""

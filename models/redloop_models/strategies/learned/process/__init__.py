@@ -1,0 +1,1 @@
+"""A Gaussian process for each image, which corrects the model near it."""

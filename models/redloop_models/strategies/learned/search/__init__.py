@@ -1,0 +1,1 @@
+"""Finds the next candidates on the corrected model."""
