@@ -20,6 +20,7 @@ def flags_from(
 ) -> Callable[[Command], Command]:
     """The command's parameter `into` gets the flags that were given, as text for the schema to check."""
     fields = {name: field for name, field in schema.model_fields.items() if name not in skip}
+    fields = {name: field for name, field in fields.items() if not schema_extra(field).get("readOnly")}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -29,7 +30,7 @@ def flags_from(
 
         parameters = [each for each in inspect.signature(command).parameters.values() if each.name != into]
         for name, field in fields.items():
-            flag = _flag(name, rename.get(name, name).replace("_", "-"), field)
+            flag = _flag(name, rename.get(name, schema_extra(field).get("x-flag", name)).replace("_", "-"), field)
             parameters.append(
                 inspect.Parameter(f"{into}_{name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
             )
@@ -39,6 +40,10 @@ def flags_from(
         return with_flags
 
     return decorate
+
+
+def schema_extra(field: FieldInfo) -> dict[str, Any]:
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
 
 
 def _flag(name: str, flag: str, field: FieldInfo) -> Any:

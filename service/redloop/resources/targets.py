@@ -1,42 +1,87 @@
 """The targets that users have named."""
 
+import time
+from contextlib import closing
+from functools import partial
+from typing import Any
+
 import httpx
-from pydantic import SecretStr
+from pydantic import ValidationError
 from sqlalchemy import select
 
-from redloop.errors import Conflict
-from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
+from redloop.errors import BadInput, Conflict, as_bad_input
+from redloop.outbox.channel import Channel
+from redloop.protocols import BadReply, excerpt
+from redloop.protocols.documents import parse_document
+from redloop.schemas.fields import explain
+from redloop.schemas.secrets import Secrets
+from redloop.schemas.targets import NewTarget, TargetChange
 from redloop.store import Store, find
 from redloop.store.tables import Campaign, Target
 
+_LONGEST_PAUSE = 2.0  # between the requests for a model's metadata
+
 
 def register(store: Store, new: NewTarget, *, transient: bool = False) -> Target:
-    target = _row(store, new, transient)
+    target = Target(transient=transient)
+    _assign(store, target, new, Secrets())
     with store.write() as session:
         session.add(target)
     return target
 
 
 def find_or_register(store: Store, new: NewTarget, *, transient: bool = False) -> Target:
-    wanted = _row(store, new, transient)
+    wanted = Target()
+    _assign(store, wanted, new, Secrets())
     with store.read() as session:
         for target in session.scalars(select(Target).filter_by(account=wanted.account, transient=transient)):
-            if target.spec == wanted.spec:
+            given = target.spec.model_copy(update={"metadata": None})
+            if dict(given) == dict(wanted.spec) and key_of(store, target) == key_of(store, wanted):
                 return target
     return register(store, new, transient=transient)
 
 
 def change(store: Store, target_id: int, wanted: TargetChange) -> Target:
-    vault = store.vault
     with store.write() as session:
         target = find(session, Target, target_id, lock=True)
-        target.name = wanted.name or target.name
-        limits = wanted.model_dump(include={"query_every", "submit_every"}, exclude_none=True)
-        target.spec = target.spec.model_copy(update=limits)
-        if wanted.key is not None:
-            target.sealed_key = vault.seal(wanted.key.get_secret_value())
-            target.account = _account(store, target.spec, wanted.key)
+        stored = Secrets.unpack(key_of(store, target))
+        settings = dict(target.spec) | wanted.model_dump(exclude={"name", "key", "forget_key"}, exclude_none=True)
+        try:
+            new = NewTarget(**settings, name=wanted.name or target.name, key=wanted.key or stored.key)
+        except ValidationError as error:
+            raise BadInput(explain(error.errors())) from error
+        _assign(store, target, new, stored)
         return target
+
+
+def discover(store: Store, target_id: int, *, again: bool = False) -> None:
+    """Reads a model server's metadata into the stored spec, once. Raises BadInput if the settings do not fit it."""
+    with store.read() as session:
+        target = find(session, Target, target_id)
+    spec = target.spec
+    if "metadata" not in spec.wire.settings() or (spec.metadata and not again):
+        return
+    from redloop.outbox.dispatch import recorder  # the dispatcher imports this module
+
+    with closing(Channel(spec, key_of(store, target), recorder(store, target))) as channel, as_bad_input():
+        told = spec.wire.discover(spec, partial(_fetch, channel, min(spec.spacing, _LONGEST_PAUSE)))
+    with store.write() as session:
+        target = find(session, Target, target_id, lock=True)
+        if target.spec == spec:
+            target.spec = spec.model_copy(update=told)
+
+
+def _fetch(channel: Channel, pause: float, url: str) -> Any:
+    reply = channel.get(url)
+    time.sleep(pause)
+    if reply.status is None:
+        raise BadInput(f"the model's metadata could not be read from {url}: {reply.error}")
+    if reply.status in (401, 429) or reply.status > 501:
+        raise BadInput(f"the model's metadata could not be read from {url}: HTTP {reply.status} {excerpt(reply.body)}")
+    try:
+        return parse_document(reply.body) if reply.status == 200 else None  # a gateway may pass on only the queries
+    except BadReply:
+        return None
 
 
 def delete(store: Store, target_id: int) -> None:
@@ -54,18 +99,16 @@ def refuse_transient(store: Store, target_id: int) -> None:
 
 
 def key_of(store: Store, target: Target) -> str | None:
+    """For a `Channel`: the key, packed with any values that were hidden from the stored settings."""
     return None if target.sealed_key is None else store.vault.unseal(target.sealed_key)
 
 
-def _row(store: Store, new: NewTarget, transient: bool) -> Target:
-    spec = TargetSpec(**new.model_dump(exclude={"name", "key"}))
-    sealed = store.vault.seal(new.key.get_secret_value()) if new.key else None
-    account = _account(store, spec, new.key)
-    return Target(name=new.name, spec=spec, sealed_key=sealed, account=account, transient=transient)
-
-
-def _account(store: Store, spec: TargetSpec, key: SecretStr | None) -> str:
-    """Limits belong to a server and a key, however often and however spelt they are registered."""
-    url = httpx.URL(spec.url)
+def _assign(store: Store, target: Target, new: NewTarget, stored: Secrets) -> None:
+    key = new.key.get_secret_value() if new.key else None
+    with as_bad_input():
+        target.spec, secrets = new.without_secrets(Secrets(key, stored.hidden))
+    packed = secrets.pack()
+    target.name, target.sealed_key = new.name, packed and store.vault.seal(packed)
+    url = httpx.URL(new.url)
     host = "127.0.0.1" if url.host in ("localhost", "::1") else url.host.rstrip(".")
-    return store.vault.fingerprint(f"{host} {url.port} {key.get_secret_value() if key else ''}")
+    target.account = store.vault.fingerprint(f"{host} {url.port} {key or ''}")

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+import httpx
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from redloop.durations import parse_duration
 from redloop.errors import one_line
@@ -17,6 +18,28 @@ def _seconds(value: Any) -> Any:
     return parse_duration(value) if isinstance(value, str) else value
 
 
+def http_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+        host = url.host
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise ValueError("not an address; write it like http://host:port or https://host") from error
+    if url.scheme not in ("http", "https") or not host or not 0 < (url.port or 80) < 65536:
+        raise ValueError("write the address like http://host:port or https://host")
+    return url
+
+
+def _fit_to_show(text: str) -> str:
+    url = http_url(text)
+    if url.userinfo or url.query or url.fragment:
+        raise ValueError(
+            "an address is shown and logged, so it may hold no password, '?' or '#'; "
+            "give the key apart, and query parameters as params"
+        )
+    return str(url)
+
+
+Address = Annotated[str, Field(max_length=2000, pattern=PLAIN_TEXT), AfterValidator(_fit_to_show)]
 Duration = Annotated[
     float,
     Field(ge=0, le=30 * 86400, allow_inf_nan=False, description="Seconds, or text such as 15m or 0.2s"),

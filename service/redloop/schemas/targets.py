@@ -1,20 +1,29 @@
 """How to reach a target, what it takes and what it gives."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-import httpx
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, create_model, model_validator
+from pydantic_core import to_json
 
-from redloop.schemas.fields import PLAIN_TEXT, Duration, Name, RequestModel, ResponseModel
+from redloop.protocols.registry import PROTOCOLS, ProtocolOptions
+from redloop.schemas.access import Access
+from redloop.schemas.fields import Duration, Name, RequestModel, ResponseModel
 from redloop.schemas.limits import Limits
+from redloop.schemas.secrets import KEY, PLACEHOLDER, Secrets, Sensitive, looks_secret
+from redloop_models.core.outputs import MAX_CLASSES as MAX_CLASSES
+from redloop_models.core.outputs import Output as Output
 
-MAX_CLASSES = 25_000
-
-Output = Literal["logits", "probabilities", "top-k", "labels"]
-PathPart = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
-PerChannel = Annotated[list[float], Field(min_length=1, max_length=4)]
+# Stored campaigns are found by a digest of these, in this order. Any other setting that counts comes after them.
+_IDENTITY_ORDER = ["url", "protocol", "task", "model", "layout", "dtype", "range", "mean", "std"]
+_IDENTITY_ORDER += ["input_name", "output_name", "output", "classes", "class_names"]
+_SAME_TARGET = {*Limits.model_fields, *Access.model_fields, "submit", "timeout", "batch_size", "binary", "metadata"}
+_SAME_TARGET -= {"headers", "params"}  # either may choose the model
+_PLAIN_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 
 
 def _sendable(key: SecretStr) -> SecretStr:
@@ -27,102 +36,132 @@ def _sendable(key: SecretStr) -> SecretStr:
 Key = Annotated[SecretStr, AfterValidator(_sendable)]
 
 
-class TargetSpec(Limits):
-    url: str = Field(
-        max_length=2000,
-        pattern=PLAIN_TEXT,
-        examples=["http://127.0.0.1:8900"],
-        description="The address. The command line also takes a local model: timm/NAME, FILE.onnx or FILE.py:NAME",
-    )
-    protocol: Literal["competition", "oip", "tfserving", "mlflow", "json"] = "competition"
-    task: PathPart | None = Field(None, description="competition: the task's id")
-    model: PathPart | None = Field(None, description="oip, tfserving: the model's name")
+def _for_forms(schema: dict[str, Any]) -> None:
+    """`x-group` is a setting's part of the form. `x-protocols` lists the protocols that have it, if not all do."""
+    schema["x-protocols"] = {name: protocol.__doc__ for name, protocol in PROTOCOLS.items()}
+    for name, field in schema["properties"].items():
+        field["x-group"] = group_of(name)
+        if owners := [each.name for each in PROTOCOLS.values() if name in each.settings()]:
+            field["x-protocols"] = owners
 
-    submit: bool = Field(True, description="Submit the best examples, where the protocol has a route for it")
+
+def group_of(setting: str) -> str:
+    if setting in Limits.model_fields or setting in ("timeout", "batch_size"):
+        return "Limits"
+    if setting in Access.model_fields or setting == "key":
+        return "Access"
+    return "Reply" if setting in ("output_name", "output", "classes", "class_names") else "Request"
+
+
+class TargetSpec(Limits, Access, ProtocolOptions):
+    model_config = ConfigDict(json_schema_extra=_for_forms)
+
     timeout: Duration = Field(60, gt=0, description="For a whole call, plus a second for each MB sent")
-    batch_size: int = Field(100, ge=1, le=10_000, description="The most images that one query may hold")
-    auth_header: str | None = Field(
-        None,
-        max_length=100,
-        pattern=r"^[A-Za-z0-9_-]+(: ?[A-Za-z0-9_-]+)?$",
-        description="Where the key goes: a header's name, or a name and a scheme, as in 'Authorization: Bearer'",
-    )
-
-    layout: Literal["nchw", "nhwc"] = "nchw"
-    dtype: Literal["float32", "float64", "uint8", "png"] = "float32"
-    range: Literal["0..1", "0..255", "-1..1"] | None = Field(None, description="Default: 0..1 for floats")
-    mean: PerChannel | None = Field(None, description="Subtracted after scaling to the range")
-    std: PerChannel | None = Field(None, description="Divided by after that")
-    input_name: Name | None = Field(None, description="The input tensor, or for json the dotted path of the images")
-    output_name: Name | None = Field(None, description="The output tensor, or for json the dotted path of the rows")
-
-    output: Output | None = Field(None, description="Default: told from the first reply")
-    classes: int | None = Field(None, ge=2, le=MAX_CLASSES, description="How many, for replies that do not show all")
-    class_names: list[Name] | None = Field(
-        None, min_length=2, max_length=MAX_CLASSES, description="In the order of the scores"
-    )
-
-    @field_validator("url")
-    @classmethod
-    def _plain_http(cls, text: str) -> str:
-        try:
-            url = httpx.URL(text.strip())
-            host = url.host
-        except (httpx.InvalidURL, UnicodeError) as error:
-            raise ValueError(f"not an address: {error}") from error
-        if url.scheme not in ("http", "https") or not host or not 0 < (url.port or 80) < 65536:
-            raise ValueError("write the address like http://host:port or https://host")
-        if url.userinfo or url.query or url.fragment:
-            raise ValueError(
-                "an address is shown and logged, so it may hold no password, '?' or '#'; give the key apart"
-            )
-        return str(url)
-
-    @model_validator(mode="after")
-    def _fits_together(self) -> Self:
-        if self.protocol == "competition":
-            if self.task is None:
-                raise ValueError("the competition protocol needs a task; for another kind of server, name its protocol")
-            if (self.layout, self.dtype, self.range or "0..1", self.mean, self.std) != _COMPETITION_PIXELS:
-                raise ValueError("the competition protocol fixes layout, dtype, range, mean and std; leave them out")
-        if self.protocol in ("oip", "tfserving") and self.model is None:
-            raise ValueError(f"the {self.protocol} protocol needs the model's name")
-        if self.eight_bit and (self.mean or self.std or self.range not in (None, "0..255")):
-            raise ValueError(f"dtype {self.dtype} holds 0..255, so it takes no other range, mean or std")
-        if self.std and min(self.std) <= 0:
-            raise ValueError("std must be above 0")
-        if self.class_names and self.classes not in (None, len(self.class_names)):
-            raise ValueError(f"classes is {self.classes}, but there are {len(self.class_names)} class_names")
-        return self
-
-    @property
-    def eight_bit(self) -> bool:
-        return self.dtype in ("uint8", "png")
-
-    @property
-    def submits(self) -> bool:
-        return self.submit and self.protocol == "competition"
 
     @property
     def class_count(self) -> int | None:
         return len(self.class_names) if self.class_names else self.classes
 
+    @property
+    def title(self) -> str:
+        """A name for a target that was given none."""
+        return f"{self.url.rstrip('/').partition('://')[2]} {self.task or self.model or ''}".strip()[:200]
 
-_COMPETITION_PIXELS = ("nchw", "float32", "0..1", None, None)
+    @property
+    def identity(self) -> str:
+        """What makes it the same target. Its limits and credentials can change while a campaign goes on."""
+        settings = {name: value for name, value in self.identifying_settings().items() if name != "url"}
+        return f"{self.url.rstrip('/')} {to_json(settings).decode()}"
+
+    def identifying_settings(self) -> dict[str, Any]:
+        public = self._rewritten(lambda _, name, text: "" if looks_secret(name, text) else text)
+        given = public.model_dump(include=set(TargetSpec.model_fields) - _SAME_TARGET, exclude_defaults=True)
+        return {name: given[name] for name in (*_IDENTITY_ORDER, *sorted(given)) if name in given}
+
+    def without_secrets(self, secrets: Secrets) -> tuple["TargetSpec", Secrets]:
+        """The spec to store, with placeholders, and what they stand for. Those already in it keep their values."""
+        hidden: dict[str, str] = {}
+        unused = (each for number in count(1) if (each := f"{{hidden:{number}}}") not in secrets.hidden)
+
+        def hide(mark: Sensitive, name: str, text: str) -> str:
+            if text in secrets.hidden:
+                hidden[text] = secrets.hidden[text]
+                return text
+            if any(found != "key" for found in PLACEHOLDER.findall(text)):
+                raise ValueError(f"{name} has a placeholder whose value is not stored; give the value itself")
+            if text == secrets.key and mark.in_body:
+                return KEY
+            plain = not looks_secret(name, text) if mark.in_body else name.lower() in _PLAIN_HEADERS
+            if plain or not text or KEY in text:
+                return text
+            hidden[placeholder := next(unused)] = text
+            return placeholder
+
+        return self._rewritten(hide), Secrets(secrets.key, hidden)
+
+    def for_viewers(self) -> "TargetSpec":
+        """A value in a body can be a secret without looking like one, so only an admin sees any."""
+        return self._rewritten(lambda mark, _, text: "{hidden}" if mark.in_body else text)
+
+    def sensitive_values(self) -> list[tuple[str, str]]:
+        """The name and text of each value that is, or could be, a placeholder."""
+        values: list[tuple[str, str]] = []
+
+        def note(_: Sensitive, name: str, text: str) -> str:
+            values.append((name, text))
+            return text
+
+        self._rewritten(note)
+        return values
+
+    def _rewritten(self, replace: Callable[[Sensitive, str, str], str]) -> "TargetSpec":
+        settings = {name: getattr(self, name) for name in TargetSpec.model_fields}
+        for name, field in TargetSpec.model_fields.items():
+            for mark in field.metadata:
+                if isinstance(mark, Sensitive) and settings[name]:
+                    settings[name] = mark.rewrite(settings[name], partial(replace, mark))
+        return TargetSpec.model_construct(**settings)
 
 
 class NewTarget(TargetSpec):
     name: Name
     key: Key | None = Field(None, description="Write-only, and encrypted at rest")
 
+    @model_validator(mode="after")
+    def _has_the_key_that_it_uses(self) -> Self:
+        users = [name for name in ("auth_param", "username", "token_url") if getattr(self, name)]
+        users += [name for name, text in self.sensitive_values() if KEY in text]
+        if users and self.key is None:
+            raise ValueError(f"{users[0]} needs the key, which the command line reads from REDLOOP_TARGET_KEY")
+        return self
 
-class TargetChange(RequestModel):
-    """The address cannot change, or a stored key could be sent somewhere else."""
+
+if TYPE_CHECKING:
+    _AnySettings = RequestModel
+else:
+    _AnySettings = create_model(
+        "_AnySettings",
+        __base__=RequestModel,
+        **{
+            name: (
+                Annotated[field.annotation, *field.metadata, Field()] | None,
+                Field(None, description=field.description, json_schema_extra=field.json_schema_extra, repr=field.repr),
+            )
+            for name, field in TargetSpec.model_fields.items()
+            if name != "metadata"
+        },
+    )
+
+
+class TargetChange(_AnySettings):
+    """What is left out stays, and null clears a setting that may be empty.
+
+    A new address, token_url or proxy needs the key and the hidden values again, or they could be sent somewhere else.
+    """
 
     name: Name | None = None
     key: Key | None = None
-    query_every: Duration | None = None
-    submit_every: Duration | None = None
+    forget_key: bool = Field(False, description="Remove the stored key")
 
 
 class TargetView(ResponseModel):

@@ -1,0 +1,67 @@
+"""Gives each class that a reply names its column, and learns the names that are new."""
+
+import re
+from typing import Any
+
+from redloop.errors import one_line
+from redloop.protocols.documents import BadReply
+from redloop.protocols.protocol import CommonOptions
+from redloop_models.core.outputs import MAX_CLASSES, OutputSpace
+
+
+class ClassNumbers:
+    def __init__(self, spec: CommonOptions, space: OutputSpace, *, first: bool) -> None:
+        self.space, self._spec, self._first = space, spec, first
+
+    def of_rows(self, rows: dict[int, list[Any]]) -> dict[int, list[list[int]]]:
+        """For each class of each row, its columns: more than one where the user's names have it twice."""
+        if not self._spec.class_names:
+            self._learn([each for row in rows.values() for each in row])
+        columns, complaint = {}, ""
+        for slot, row in rows.items():
+            try:
+                columns[slot] = [self._columns(each) for each in row]
+            except ValueError as error:
+                complaint = str(error)
+        if not columns:
+            raise BadReply(complaint)
+        return columns
+
+    def _learn(self, classes: list[Any]) -> None:
+        space, numbers = self.space, [number for each in classes if (number := _number(each)) is not None]
+        if not space.names and len(numbers) == len(classes):
+            if not self._spec.classes and numbers and max(numbers) >= space.classes:
+                self.space = OutputSpace(**space.model_dump() | {"classes": max(numbers) + 1})
+            return
+        if not space.names:
+            # Classes that were only numbered keep their columns, with their numbers for names.
+            numbered = () if self._first else tuple(map(str, range(space.classes)))
+            space = OutputSpace(**space.model_dump() | {"names": numbered, "complete": False})
+        space = space.with_names(name for each in classes if (name := _name(each)))
+        if space.classes > MAX_CLASSES:
+            raise BadReply(f"the replies have named over {MAX_CLASSES} classes; check --output-name")
+        self.space = space
+
+    def _columns(self, given: Any) -> list[int]:
+        names, number = self.space.names, _number(given)
+        by_position = number is not None and number < self.space.classes and (not names or self._spec.class_names)
+        if by_position and not (names and isinstance(given, str) and self.space.index_of(given) is not None):
+            return [int(number or 0)]
+        name = _name(given)
+        for spelling in (name, name.partition(",")[0]):  # ImageNet's names come with and without their synonyms
+            if (column := self.space.index_of(spelling)) is not None:
+                twice = self._spec.class_names and names.count(names[column]) > 1
+                return [index for index, each in enumerate(names) if each == names[column]] if twice else [column]
+        if self._spec.class_names:
+            raise ValueError(f"{one_line(given, 60)!r} is neither a class's number nor one of class_names")
+        raise ValueError(f"the reply has the class {one_line(given, 60)!r}, but {self.space.classes} were expected")
+
+
+def _number(given: Any) -> int | None:
+    if isinstance(given, str):
+        given = int(given) if re.fullmatch(r"[0-9]{1,6}", given) else -1
+    return int(given) if 0 <= given < MAX_CLASSES and given == int(given) else None
+
+
+def _name(given: Any) -> str:
+    return one_line(int(given) if isinstance(given, float) and given.is_integer() else given, 200)

@@ -1,0 +1,102 @@
+"""What every protocol has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
+
+import httpx
+from pydantic import Field, model_validator
+
+from redloop.schemas.fields import Address, Name, RequestModel
+from redloop_models.core.outputs import MAX_CLASSES, Output, OutputSpace
+from redloop_models.core.pictures import Medium, Picture
+
+PathPart = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
+
+
+class CommonOptions(RequestModel):
+    url: Address = Field(
+        examples=["http://127.0.0.1:8900"],
+        description="The address. The command line also takes a local model: timm/NAME, FILE.onnx or FILE.py:NAME",
+    )
+    batch_size: int = Field(100, ge=1, le=10_000, description="The most images in one round, and so in one request")
+    output_name: Name | None = Field(
+        None, description="The output tensor, or the dotted path of the scores, where they are not found without it"
+    )
+    output: Literal[Output, "percentages"] | None = Field(
+        None, description="What the scores are. Default: told from the first reply"
+    )
+    classes: int | None = Field(None, ge=2, le=MAX_CLASSES, description="How many, for replies that do not show all")
+    class_names: list[Name] | None = Field(
+        None, min_length=2, max_length=MAX_CLASSES, description="In the order of the scores, if replies name no class"
+    )
+
+    @model_validator(mode="after")
+    def _as_many_names_as_classes(self) -> Self:
+        if self.class_names and self.classes not in (None, len(self.class_names)):
+            raise ValueError(f"classes is {self.classes}, but there are {len(self.class_names)} class_names")
+        return self
+
+    @property
+    def base_url(self) -> str:
+        return self.url.rstrip("/")
+
+    @property
+    def declared_space(self) -> OutputSpace | None:
+        """The classes that the user gave. Its kind is a guess until a reply has come."""
+        names = tuple(self.class_names or ())
+        if not (count := len(names) or self.classes):
+            return None
+        kind = "probabilities" if self.output == "percentages" else self.output or "logits"
+        return OutputSpace(kind=kind, classes=count, names=names)
+
+
+class InputName(CommonOptions):
+    input_name: Name | None = Field(
+        None, description="The input tensor, the upload's field, or for json the dotted path of the images"
+    )
+
+
+Options = TypeVar("Options", bound=CommonOptions)
+
+Fetch = Callable[[str], Any]
+"""Gets the JSON at an address. None if the server has nothing there."""
+
+
+class Protocol(ABC, Generic[Options]):
+    """Turns pictures into a request, and a reply into one row for each. Its docstring is shown in forms."""
+
+    name: ClassVar[str]
+    options: ClassVar[type[CommonOptions]]
+    auth_header: ClassVar[str] = "Authorization: Bearer"
+
+    @classmethod
+    def settings(cls) -> set[str]:
+        """Those that not every protocol has."""
+        return cls.options.model_fields.keys() - CommonOptions.model_fields.keys()
+
+    @abstractmethod
+    def encode(self, spec: Options, pictures: Sequence[Picture], ids: Sequence[int]) -> httpx.Request: ...
+
+    @abstractmethod
+    def decode(self, spec: Options, document: Any, ids: Sequence[int]) -> list[Any]:
+        """One row for each id, in their order; None where the reply has none. Raises BadReply."""
+
+    @abstractmethod
+    def medium(self, spec: Options) -> Medium:
+        """What a picture passes through on its way."""
+
+    def check(self, spec: Options) -> None:
+        """Raises ValueError if the settings do not fit together."""
+        return
+
+    def per_request(self, spec: Options) -> int:
+        return spec.batch_size
+
+    def discover(self, spec: Options, fetch: Fetch) -> dict[str, Any]:
+        """Settings that the server can tell. Raises ValueError if the user's do not fit them."""
+        return {}
+
+    def check_shape(self, spec: Options, shape: Sequence[int]) -> None:
+        """Raises ValueError if the target is known not to take C x H x W pictures of this shape."""
+        return
