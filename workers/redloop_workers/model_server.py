@@ -6,20 +6,21 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import numpy as np
+import orjson
 import uvicorn
-from fastapi import Depends, FastAPI, Header, HTTPException, UploadFile
+from fastapi import Depends, FastAPI, Header, HTTPException, Response, UploadFile
 
 from redloop.errors import BadInput
 
-Model = Callable[[np.ndarray], np.ndarray]
+Model = Callable[[np.ndarray], Any]
 """N x C x H x W float32 in [0, 1], to one row for each image."""
 
-_MAX_BODY_BYTES = 200 * 10**6
+_MAX_BODY_BYTES = 2 * 10**9  # a hundred photos, as floats
 
 
 def make_app(
@@ -32,7 +33,7 @@ def make_app(
     scored_on: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> FastAPI:
     """`scored_on` is the originals and labels; without them it takes no submissions."""
-    lock = threading.Lock()
+    lock, one_at_a_time = threading.Lock(), threading.Lock()
     last: dict[str, float] = {}
     counts = {"queries": 0, "submissions": 0, "too_early": 0}
 
@@ -48,23 +49,22 @@ def make_app(
                 raise HTTPException(429, "too early", {"Retry-After": str(math.ceil(wait))})
             last[action] = time.monotonic()
 
-    def predict(images: np.ndarray) -> np.ndarray:
+    def predict(images: np.ndarray) -> Any:
         if scored_on is not None and images.shape[1:] != scored_on[0].shape[1:]:
             raise HTTPException(400, f"each image must have the shape {scored_on[0].shape[1:]}")
         try:
-            return model(images)
+            with one_at_a_time:  # a user's model need not be thread-safe
+                return model(images)
         except Exception as error:
             raise HTTPException(400, f"the model failed on these images: {error}") from error
 
     app = FastAPI(dependencies=[Depends(authenticate)], openapi_url=None, max_body_size=_MAX_BODY_BYTES)
 
     @app.post(f"/{task}/logits")
-    def logits(npz: UploadFile) -> dict[str, Any]:
+    def logits(npz: UploadFile) -> Response:
         images, ids = _arrays(npz, "images", "image_ids")
         spend("queries", query_every)
-        rows = predict(images).tolist()
-        results = [{"image_id": image_id, "logits": row} for image_id, row in zip(ids.tolist(), rows, strict=False)]
-        return {"batch_size": len(rows), "num_classes": np.size(rows[0]), "results": results}
+        return Response(reply_body(predict(images), ids.tolist()), media_type="application/json")
 
     @app.post(f"/submit/{task}")
     def submit(file: UploadFile) -> dict[str, Any]:
@@ -84,6 +84,18 @@ def make_app(
     return app
 
 
+def reply_body(rows: Iterable[Any], ids: Iterable[int]) -> bytes:
+    results = [{"image_id": image_id, "logits": row} for image_id, row in zip(ids, rows, strict=False)]
+    first = results[0]["logits"] if results else None
+    reply = {"batch_size": len(results), "num_classes": first.size if isinstance(first, np.ndarray) else None}
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    return orjson.dumps(reply | {"results": results}, default=_writable, option=options)
+
+
+def _writable(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 @contextmanager
 def serving(app: FastAPI, port: int = 0) -> Iterator[str]:
     """In a background thread; yields the address. Port 0 takes any free one."""
@@ -91,6 +103,7 @@ def serving(app: FastAPI, port: int = 0) -> Iterator[str]:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise BadInput(f"cannot listen on port {port}: {error.strerror}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms for an ACK
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()

@@ -1,13 +1,19 @@
 """Surrogates from timm's pretrained networks."""
 
 import re
+from collections.abc import Sequence
+from copy import deepcopy
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 import timm
+from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
+from redloop_models.core import imagenet
+from redloop_models.core.class_names import with_id
+from redloop_models.surrogates.classifiers import from_classifier
 from redloop_models.surrogates.surrogate import Surrogate
 
 _PLAIN_NAME = re.compile(r"(?:timm/)?(\w[\w-]*(?:\.[\w-]+)?)", re.ASCII)
@@ -40,28 +46,36 @@ def _load(name: str) -> Surrogate:
 
 
 def from_timm(name: str, network: Any) -> Surrogate:
-    """Wrap a model from `timm.create_model`, with the input size and normalisation that travel with it."""
+    """Wrap a model from `timm.create_model`, with the input size, normalisation and classes that travel with it."""
     config = network.pretrained_cfg
-    head = _linear_head(name, network.get_classifier())
-    return Surrogate(
-        name,
-        _Body(network),
-        head,
-        size=tuple(config["input_size"][1:]),
-        mean=config["mean"],
-        deviation=config["std"],
-        resizable=not config.get("fixed_input_size") and not config.get("min_input_size"),
-    )
+    handling: dict[str, Any] = {
+        "size": tuple(config["input_size"][1:]),
+        "mean": config["mean"],
+        "deviation": config["std"],
+        "resizable": not config.get("fixed_input_size") and not config.get("min_input_size"),
+        "class_names": _class_names(network),
+    }
+    if (head := _linear_head(network.get_classifier())) is None:
+        return from_classifier(name, deepcopy(network), **handling)
+    return Surrogate(name, _Body(network), head, **handling)
 
 
-def _linear_head(name: str, classifier: object) -> nn.Linear:
-    if isinstance(classifier, nn.Linear):
-        return classifier
+def _class_names(network: Any) -> Sequence[str]:
+    subset = infer_imagenet_subset(network)
+    if subset is None:
+        return network.pretrained_cfg.get("label_names") or ()
+    if subset == "imagenet-1k":
+        return imagenet.names()
+    classes = ImageNetInfo(subset)
+    return [with_id(classes.label_name_to_description(each), each) for each in classes.label_names()]
+
+
+def _linear_head(classifier: object) -> nn.Linear | None:
     if isinstance(classifier, nn.Conv2d) and classifier.kernel_size == (1, 1):
         head = nn.Linear(classifier.in_channels, classifier.out_channels)
         head.weight, head.bias = nn.Parameter(classifier.weight.flatten(1)), classifier.bias  # type: ignore[assignment]
         return head
-    raise ValueError(f"{name} does not end in one linear classifier. Choose another, such as timm/resnet50.a1_in1k.")
+    return classifier if isinstance(classifier, nn.Linear) else None
 
 
 class _Body(nn.Module):

@@ -10,6 +10,8 @@ from torch.nn.functional import interpolate
 
 from redloop_models.surrogates.folding import fold_batch_norm
 
+_SIDE_STEP = 32
+
 
 class Surrogate(nn.Module):
     """A frozen copy of a network: eval mode, batch norm folded, channels-last.
@@ -31,17 +33,28 @@ class Surrogate(nn.Module):
         mean: Sequence[float] = (0.0, 0.0, 0.0),
         deviation: Sequence[float] = (1.0, 1.0, 1.0),
         resizable: bool = False,
+        any_size: bool = False,
+        class_names: Sequence[str] = (),
     ) -> None:
-        """`body` maps normalised images of `size`, with a channel for each entry of `mean`, to N x F features."""
+        """`body` maps normalised images of `size`, with a channel for each entry of `mean`, to N x F features.
+
+        `resizable` lets `at` choose another size. With `any_size`, images reach the body at their own.
+        """
         super().__init__()
         self.name, self.size, self.resizable = name, size, resizable
+        self.any_size, self.class_names = any_size, tuple(class_names)
+        self._works_at: dict[int, bool] = {}
         probe = torch.randn(1, len(mean), *size, generator=torch.Generator().manual_seed(0))
         self.body = fold_batch_norm(body, probe)
         self.head = deepcopy(head)
         self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1))
         self.register_buffer("deviation", torch.tensor(deviation).view(1, -1, 1, 1))
-        self.to(memory_format=torch.channels_last)
         self.requires_grad_(False).eval()
+        for channels_last in (True, False):  # a network that flattens with `view` fails on the faster layout
+            self.channels_last = channels_last
+            self.to(memory_format=self._layout)
+            if self._takes(probe):
+                break
 
     @property
     def classes(self) -> int:
@@ -52,8 +65,8 @@ class Surrogate(nn.Module):
         if self.mean.shape[1] == 1:
             images = images.mean(1, keepdim=True)
         # Normalising commutes with resizing, and broadcasts grey to RGB.
-        images = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        if images.shape[2:] != self.size:
+        images = ((images - self.mean) / self.deviation).contiguous(memory_format=self._layout)
+        if images.shape[2:] != self.size and not self.any_size:
             shrinks = images.shape[2] > self.size[0] or images.shape[3] > self.size[1]
             images = interpolate(images, self.size, mode="bilinear", antialias=shrinks)
         return self.body(images)
@@ -67,14 +80,31 @@ class Surrogate(nn.Module):
         return super().train(False)
 
     def at(self, side: int) -> Self:
-        """The same weights on images resized to `side` pixels square, if the network allows another size."""
-        if not self.resizable:
-            return self
-        view = copy(self)
-        view.size = (side, side)
-        return view
+        """The same weights on images resized to `side` pixels square, or to the next size that the network allows."""
+        larger = range((side // _SIDE_STEP + 1) * _SIDE_STEP, max(self.size), _SIDE_STEP)
+        for tried in (side, *larger) if self.resizable else ():
+            view = copy(self)
+            view.size = (tried, tried)
+            if tried not in self._works_at:
+                self._works_at[tried] = view._takes(self.mean.expand(1, -1, tried, tried))
+            if self._works_at[tried]:
+                return view
+        return self
 
     def on(self, device: torch.device) -> Self:
         """This surrogate if it is on `device` already, or else a copy there."""
         here = self.mean.device
         return self if here.type == device.type and device.index in (None, here.index) else deepcopy(self).to(device)
+
+    @property
+    def _layout(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    @torch.no_grad()
+    def _takes(self, images: Tensor) -> bool:
+        try:
+            return self(images).shape == (len(images), self.classes)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AssertionError, ValueError):
+            return False

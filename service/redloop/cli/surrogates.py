@@ -53,7 +53,7 @@ def train(
 
 
 @app.command()
-def add(surrogate: Annotated[str, typer.Argument(help="A timm name, or a file from `train`")]) -> None:
+def add(surrogate: Annotated[str, typer.Argument(help="A timm or Hugging Face name, or a file from `train`")]) -> None:
     """Add a surrogate to the server, and wait until a worker has loaded it. Prints its id."""
     print(server().add_surrogate(surrogate).id)
 

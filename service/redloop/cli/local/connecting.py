@@ -1,40 +1,55 @@
 """From a command's target settings to a registered target. A local model is served for as long as that is in use."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+from pydantic_core import to_json
+
 from redloop.cli.flags import Flags
-from redloop.cli.reading import file_digest
+from redloop.cli.local.choosing import SurrogateChoice, version_of, white_box_choice
+from redloop.errors import BadInput, one_line
+from redloop.protocols import BadReply, read_reply
 from redloop.schemas.targets import NewTarget, TargetSpec
 from redloop.settings import Settings
+from redloop_models.core.outputs import Answers
+from redloop_workers.local_models import LocalModel, in_memory, load_model
+from redloop_workers.model_sources import files_of, held_in_memory, names_a_model
 
-# These can change while a campaign stays the same campaign.
-_LIMITS = {"query_every", "submit_every", "submit", "timeout", "batch_size", "auth_header"}
 _PIXELS = {"layout", "dtype", "range", "mean", "std", "input_name", "output_name"}
+
+
+def _no_white_box(images: np.ndarray) -> SurrogateChoice:
+    raise BadInput(
+        "--strategy white-box needs the target's gradients, so the target must be a torch model on this machine: "
+        "timm/NAME, a Hugging Face model, or a torch.nn.Module as FILE.py:NAME"
+    )
 
 
 @dataclass(frozen=True)
 class Connection:
+    """Both functions take N x C x H x W float32 in [0, 1]."""
+
     target: NewTarget
     identity: str
     transient: bool = False
     eight_bit: bool = False
+    model: Callable[[np.ndarray], Answers] | None = None  # a local model's answers, read as a campaign reads them
+    white_box: Callable[[np.ndarray], SurrogateChoice] = _no_white_box  # from some images, the target as a surrogate
 
 
 def is_local_model(url: object) -> bool:
-    return (
-        isinstance(url, str)
-        and (url.startswith("timm/") or url.endswith(".onnx") or ".py:" in url)
-        and "://" not in url
-    )
+    return isinstance(url, str) and names_a_model(url)
 
 
 @contextmanager
 def connect(settings: Settings, given: Flags) -> Iterator[Connection]:
-    if is_local_model(given["url"]):
+    """`given["url"]` is an address, a model's name or path, or a torch module or NumPy function itself."""
+    if callable(given["url"]) or is_local_model(given["url"]):
         with local_target(given, key=secrets.token_urlsafe()) as connection:
             yield connection
     else:
@@ -42,31 +57,49 @@ def connect(settings: Settings, given: Flags) -> Iterator[Connection]:
 
 
 def remote_target(settings: Settings, given: Flags) -> Connection:
-    spec = TargetSpec.model_validate(given)
-    address = spec.url.rstrip("/")
-    name = f"{address.partition('://')[2]} {spec.task or spec.model or ''}".strip()[:200]
-    identity = f"{address} {spec.model_dump_json(exclude=_LIMITS | {'url'}, exclude_defaults=True)}"
-    return Connection(NewTarget(**dict(spec), name=name, key=settings.target_key), identity)
+    new = NewTarget.model_validate({"name": "target", "key": settings.target_key} | given)
+    return Connection(new.model_copy(update={"name": new.title}), new.identity)
 
 
 @contextmanager
 def local_target(given: Flags, *, key: str | None, port: int = 0) -> Iterator[Connection]:
-    from redloop_workers.local_models import load_model
     from redloop_workers.model_server import make_app, serving
 
-    source = given["url"]
     spec = TargetSpec.model_validate(
         {"query_every": 0, "timeout": 600} | given | {"url": "http://local", "protocol": "json"}
     )
-    model = load_model(source, spec)
-    path = Path(source.rpartition(":")[0] if ".py:" in source else source)
-    version = file_digest(path) if path.is_file() else ""
-    identity = f"{Path(source).name} {version} {spec.model_dump_json(exclude=_LIMITS, exclude_defaults=True)}"
-    with serving(make_app(model, "local", key=key), port) as url:
-        served = spec.model_dump(exclude=_PIXELS) | {
-            "url": url,
-            "protocol": "competition",
-            "task": "local",
-            "submit": False,
-        }
-        yield Connection(NewTarget(**served, name=Path(source).name, key=key), identity, True, spec.eight_bit)
+    with ExitStack() as running:
+        if callable(source := given["url"]):
+            model, name = in_memory(source, spec), one_line(getattr(source, "__name__", type(source).__name__), 200)
+            identity = source = running.enter_context(held_in_memory(source))  # so it is a new target each time
+        else:
+            model, name = load_model(source, spec), _short_name(source)
+            identity = f"{name} {version_of(source)} {to_json(spec.identifying_settings()).decode()}"
+        url = running.enter_context(serving(make_app(model, "local", key=key), port))
+        served = spec.model_dump(exclude=_PIXELS) | {"url": url, "protocol": "competition", "task": "local"}
+        if len(model.class_names) > 1 and spec.declared_space is None:
+            served["class_names"] = model.class_names
+        target = NewTarget(**served | {"submit": False}, name=name, key=key)
+        answers = partial(_answers, model, target)
+        white_box = _no_white_box if model.network is None else partial(white_box_choice, source, spec, answers)
+        yield Connection(target, identity, True, spec.eight_bit, answers, white_box)
+
+
+def _short_name(source: str) -> str:
+    """Two owners on the hub may use one name."""
+    is_on_hub = not (files_of(source) or source.startswith("timm/"))
+    return source if is_on_hub else Path(source).absolute().name
+
+
+def _answers(model: LocalModel, target: TargetSpec, images: np.ndarray) -> Answers:
+    from redloop_workers.model_server import reply_body
+
+    ids = list(range(len(images)))
+    try:
+        rows = model(images)
+    except Exception as error:  # it is the user's code
+        raise BadInput(f"the model failed on these images: {error}") from error
+    try:
+        return read_reply(target, reply_body(rows, ids), ids, None)
+    except BadReply as error:
+        raise BadInput(f"the model's output cannot be read: {error}") from error

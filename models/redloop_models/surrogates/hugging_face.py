@@ -1,0 +1,105 @@
+"""Image classifiers as transformers saves them, from the hub or a folder. No code of theirs is run."""
+
+import json
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from torch import Tensor, nn
+
+from redloop_models.surrogates.classifiers import from_classifier
+from redloop_models.surrogates.surrogate import Surrogate
+
+_SETTINGS = ("config.json", "preprocessor_config.json")
+# A configuration can also name code, kernels and paths to load.
+_NOT_OF_THE_NETWORK = re.compile("^_|auto_map|implementation|quantization|trust_remote|use_pretrained|kernels|dtype")
+_EXAMPLE = "such as microsoft/resnet-50"
+
+
+@lru_cache(maxsize=4)
+def load_hub(name: str) -> Surrogate:
+    """By a name on huggingface.co. The first use downloads its weights."""
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=[*_SETTINGS, "model*.safetensors*"]))
+        if not any(folder.glob("*.safetensors")):
+            snapshot_download(name, allow_patterns=["pytorch_model*.bin*"])
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise ValueError(
+            f"there is no such folder, and huggingface.co gave no such model ({type(error).__name__}). "
+            f"Check the name, {_EXAMPLE}"
+        ) from error
+    return load_folder(folder, name)
+
+
+def load_folder(folder: Path, name: str | None = None) -> Surrogate:
+    """What `save_pretrained` wrote, for the model and for its image processor."""
+    if missing := [file for file in _SETTINGS if not (folder / file).is_file()]:
+        raise ValueError(f"it lacks {' and '.join(missing)}; save the model and its processor with save_pretrained")
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    try:
+        settings = _plain(json.loads((folder / _SETTINGS[0]).read_bytes()))
+        if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+            raise ValueError(f"transformers has no model of the type {settings.get('model_type')!r:.40}")
+        loaded: Any = transformers.AutoModelForImageClassification.from_pretrained(
+            folder,
+            config=transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings),
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        network, loading = loaded
+        if loading["missing_keys"]:  # transformers would fill them at random
+            raise ValueError(f"its weights lack {min(loading['missing_keys'])}")
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        served = _Served(processor, network.eval())
+        channels = getattr(network.config, "num_channels", 3)
+        height, width = served.prepare(torch.zeros(1, channels, 224, 224)).shape[2:]
+        names = [str(label) for _, label in sorted(network.config.id2label.items())]
+        return from_classifier(
+            name or folder.absolute().name,
+            served,
+            size=(height, width),
+            mean=[0.0] * channels,
+            deviation=[1.0],
+            any_size=True,
+            class_names=() if all(label.startswith("LABEL_") for label in names) else names,
+        )
+    except Exception as error:  # as does transformers
+        first_line = str(error).strip().partition("\n")[0]
+        raise ValueError(f"it cannot be loaded as an image classifier, {_EXAMPLE}: {first_line}") from error
+
+
+class _Served(nn.Module):
+    """The network behind its own processor, which resizes, crops and normalises float tensors differentiably."""
+
+    def __init__(self, processor: Any, network: nn.Module) -> None:
+        super().__init__()
+        self.processor, self.network = processor, network
+
+    def prepare(self, images: Tensor) -> Tensor:
+        levels = images.float() * 255
+        return self.processor(levels, input_data_format="channels_first", return_tensors="pt").pixel_values
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(pixel_values=self.prepare(images).contiguous(memory_format=torch.channels_last)).logits
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Numbers, single words and the class names."""
+
+    def is_plain(value: object) -> bool:
+        if isinstance(value, list):
+            return all(map(is_plain, value))
+        return not isinstance(value, str) or re.fullmatch(r"[\w-]*", value) is not None
+
+    return {
+        key: _plain(value) if isinstance(value, dict) and key != "id2label" else value
+        for key, value in settings.items()
+        if is_plain(value) and not _NOT_OF_THE_NETWORK.search(key) and key != "label2id"
+    }
