@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from redloop.cli.campaign_file import run_spec, target_settings
+from redloop.cli.campaign_file import change_flags, read_settings, run_spec, target_flags, target_settings
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.local.connecting import connect, is_local_model, local_target
-from redloop.cli.local.run import Source, target_flags
+from redloop.cli.local.run import Source
 from redloop.cli.local.waiting import when_the_gate_opens
 from redloop.cli.reading import images_at
 from redloop.cli.remote.connection import AsJson, group, print_rows, server
@@ -18,7 +18,7 @@ from redloop.resources import datasets
 from redloop.resources import targets as registry
 from redloop.resources.checks import check_target
 from redloop.schemas.inputs import Reading
-from redloop.schemas.targets import NewTarget, TargetChange
+from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
 from redloop.settings import Settings
 from redloop.store import Store
 
@@ -43,23 +43,30 @@ def check(source: Source, reading: Flags, target: Flags) -> None:
 @app.command()
 @target_flags
 def add(name: str, target: Flags) -> None:
-    """Register a target on the server, with the key in REDLOOP_TARGET_KEY. Prints its id."""
-    new = NewTarget(**target_settings({}, target), name=name, key=Settings().target_key)
+    """Register a target on the server, with the key in REDLOOP_TARGET_KEY or the curl line. Prints its id."""
+    new = NewTarget.model_validate({"name": name, "key": Settings().target_key} | target_settings({}, target))
     print(server().create_target(new).id)
 
 
 @app.command()
-@flags_from(TargetChange, into="wanted", skip=["key"])
+@change_flags
 def change(
-    target: int,
+    target_id: Annotated[int, typer.Argument(metavar="TARGET")],
     wanted: Flags,
     new_key: Annotated[bool, typer.Option("--new-key", help="From REDLOOP_TARGET_KEY")] = False,
+    unset: Annotated[
+        list[str] | None, typer.Option(metavar="SETTING", help="Put a setting back to its default")
+    ] = None,
 ) -> None:
-    """Change a target's name, limits or key."""
+    """Change any setting of a target. A new address needs the key again."""
     key = Settings().target_key if new_key else None
     if new_key and key is None:
         raise BadInput("put the new key in REDLOOP_TARGET_KEY")
-    server().change_target(target, TargetChange(**wanted, key=key))
+    names = [name.replace("-", "_") for name in unset or []]
+    if complaint := TargetSpec.unknown_key(names):
+        raise BadInput(f"--unset: {complaint}")
+    defaults = {name: TargetSpec.model_fields[name].get_default() for name in names}
+    server().change_target(target_id, TargetChange.model_validate({"key": key} | defaults | read_settings(wanted)))
 
 
 @app.command("list")

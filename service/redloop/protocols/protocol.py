@@ -19,6 +19,7 @@ class CommonOptions(RequestModel):
         examples=["http://127.0.0.1:8900"],
         description="The address. The command line also takes a local model: timm/NAME, FILE.onnx or FILE.py:NAME",
     )
+    protocol: str = "competition"
     batch_size: int = Field(100, ge=1, le=10_000, description="The most images in one round, and so in one request")
     output_name: Name | None = Field(
         None, description="The output tensor, or the dotted path of the scores, where they are not found without it"

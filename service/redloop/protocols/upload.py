@@ -9,7 +9,12 @@ from redloop.schemas.pairs import FIELDS, FormFields
 
 
 class UploadOptions(PictureFileOptions, InputName):
-    form: FormFields = Field([], repr=False, description="Further fields of the upload, each as name=value")
+    form: FormFields = Field(
+        [],
+        repr=False,
+        description="Further fields of the upload, each as name=value",
+        json_schema_extra={"x-flag": "form"},
+    )
 
 
 class Upload(PictureFileProtocol[UploadOptions]):

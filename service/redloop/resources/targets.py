@@ -15,10 +15,11 @@ from redloop.protocols import BadReply, excerpt
 from redloop.protocols.documents import parse_document
 from redloop.schemas.fields import explain
 from redloop.schemas.secrets import Secrets
-from redloop.schemas.targets import NewTarget, TargetChange
+from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
 from redloop.store import Store, find
 from redloop.store.tables import Campaign, Target
 
+_DESTINATIONS = ("url", "token_url", "proxy", "ca_cert")
 _LONGEST_PAUSE = 2.0  # between the requests for a model's metadata
 
 
@@ -45,13 +46,27 @@ def change(store: Store, target_id: int, wanted: TargetChange) -> Target:
     with store.write() as session:
         target = find(session, Target, target_id, lock=True)
         stored = Secrets.unpack(key_of(store, target))
-        settings = dict(target.spec) | wanted.model_dump(exclude={"name", "key", "forget_key"}, exclude_none=True)
+        settings, kept_key = wanted.applied_to(target.spec), None if wanted.forget_key else stored.key
         try:
-            new = NewTarget(**settings, name=wanted.name or target.name, key=wanted.key or stored.key)
+            new = NewTarget(**settings, name=wanted.name or target.name, key=wanted.key or kept_key)
         except ValidationError as error:
             raise BadInput(explain(error.errors())) from error
+        if moved := _moved(target.spec, new):
+            _require_secrets_again(moved, new, kept_key is not None and wanted.key is None)
         _assign(store, target, new, stored)
         return target
+
+
+def _moved(old: TargetSpec, new: TargetSpec) -> str | None:
+    """The setting, if any, that would take secrets somewhere else, or let somebody else read them."""
+    return next((name for name in _DESTINATIONS if getattr(old, name) != getattr(new, name)), None)
+
+
+def _require_secrets_again(moved: str, new: TargetSpec, keeps_key: bool) -> None:
+    if keeps_key:
+        raise BadInput(f"key: a new {moved} needs the key again, so that the stored one is sent nowhere else")
+    if hidden := new.settings_with_hidden_values():
+        raise BadInput(f"{hidden[0]}: a new {moved} needs its hidden values again, so that they are sent nowhere else")
 
 
 def discover(store: Store, target_id: int, *, again: bool = False) -> None:

@@ -11,7 +11,7 @@ from redloop.schemas.fields import PLAIN_TEXT, Address, Name, RequestModel, http
 from redloop.schemas.pairs import HEADERS, Headers, Parameters
 from redloop.schemas.secrets import PLACEHOLDER, Replace, Sensitive
 
-_OWN_HEADERS = {"content-length", "transfer-encoding", "connection", "accept-encoding", "expect", "upgrade"}
+TRANSPORT_HEADERS = {"content-length", "transfer-encoding", "connection", "accept-encoding", "expect", "upgrade"}
 _PEM: dict[str, Any] = {"contentMediaType": "application/x-pem-file"}
 
 Pem = Annotated[str, Field(min_length=1, max_length=1_000_000)]
@@ -68,7 +68,7 @@ class Access(RequestModel):
     @classmethod
     def _not_the_transports(cls, texts: list[str]) -> list[str]:
         for name, _ in HEADERS.split(texts):
-            if name.lower() in _OWN_HEADERS:
+            if name.lower() in TRANSPORT_HEADERS:
                 raise ValueError(f"redloop sets {name} itself; leave it out")
         return texts
 

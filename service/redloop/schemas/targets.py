@@ -7,7 +7,16 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    SerializerFunctionWrapHandler,
+    create_model,
+    model_serializer,
+    model_validator,
+)
 from pydantic_core import to_json
 
 from redloop.protocols.registry import PROTOCOLS, ProtocolOptions
@@ -103,6 +112,9 @@ class TargetSpec(Limits, Access, ProtocolOptions):
         """A value in a body can be a secret without looking like one, so only an admin sees any."""
         return self._rewritten(lambda mark, _, text: "{hidden}" if mark.in_body else text)
 
+    def settings_with_hidden_values(self) -> list[str]:
+        return [name for name in _SENSITIVE if "{hidden:" in str(getattr(self, name))]
+
     def sensitive_values(self) -> list[tuple[str, str]]:
         """The name and text of each value that is, or could be, a placeholder."""
         values: list[tuple[str, str]] = []
@@ -116,11 +128,18 @@ class TargetSpec(Limits, Access, ProtocolOptions):
 
     def _rewritten(self, replace: Callable[[Sensitive, str, str], str]) -> "TargetSpec":
         settings = {name: getattr(self, name) for name in TargetSpec.model_fields}
-        for name, field in TargetSpec.model_fields.items():
-            for mark in field.metadata:
-                if isinstance(mark, Sensitive) and settings[name]:
-                    settings[name] = mark.rewrite(settings[name], partial(replace, mark))
+        for name, mark in _SENSITIVE.items():
+            if settings[name]:
+                settings[name] = mark.rewrite(settings[name], partial(replace, mark))
         return TargetSpec.model_construct(**settings)
+
+
+_SENSITIVE = {
+    name: mark
+    for name, field in TargetSpec.model_fields.items()
+    for mark in field.metadata
+    if isinstance(mark, Sensitive)
+}
 
 
 class NewTarget(TargetSpec):
@@ -156,12 +175,50 @@ else:
 class TargetChange(_AnySettings):
     """What is left out stays, and null clears a setting that may be empty.
 
-    A new address, token_url or proxy needs the key and the hidden values again, or they could be sent somewhere else.
+    A new url, token_url, proxy or ca_cert needs the key and hidden values again, or they could go somewhere else.
     """
 
     name: Name | None = None
     key: Key | None = None
-    forget_key: bool = Field(False, description="Remove the stored key")
+    forget_key: bool | None = Field(None, description="Remove the stored key")
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if name in self.model_fields_set}
+
+    def applied_to(self, spec: TargetSpec) -> dict[str, Any]:
+        """The settings after the change, unchecked."""
+        given = {name: value for name, value in self if name in self.model_fields_set & TargetSpec.model_fields.keys()}
+        given = {name: value for name, value in given.items() if value is not None or _may_be_empty(name)}
+        settings = dict(spec)
+        if "protocol" in given:  # what only the old protocol used goes with it
+            unused = spec.wire.settings() - PROTOCOLS[given["protocol"]].settings()
+            settings = {name: value for name, value in settings.items() if name not in unused}
+        if "rate" in given and bool(given["rate"]) != bool(spec.rate) and spec.query_every == _usual_cooldown(spec):
+            del settings["query_every"]
+        changed = {name for name, value in given.items() if value != getattr(spec, name)}
+        if changed - {*Limits.model_fields, "timeout", "batch_size"}:
+            settings.pop("metadata", None)
+        return settings | given
+
+
+def _may_be_empty(setting: str) -> bool:
+    return TargetSpec.model_fields[setting].default is None
+
+
+def _usual_cooldown(spec: TargetSpec) -> float:
+    return Limits(rate=spec.rate).query_every
+
+
+class CurlLine(RequestModel):
+    curl: str = Field(max_length=10_000_000, repr=False, description="A curl line that sends one picture")
+
+
+class CurlSettings(ResponseModel):
+    """What a curl line says. Nothing has been stored or called."""
+
+    settings: dict[str, Any] = Field(description="Fields of a new target, with the key if the line has one")
+    notes: list[str]
 
 
 class TargetView(ResponseModel):

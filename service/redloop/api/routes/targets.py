@@ -4,11 +4,13 @@ from fastapi import APIRouter
 from sqlalchemy import select
 
 from redloop.api.parameters import ADMIN, OPERATOR, Paged, PathId, Search, TheStore, named
+from redloop.errors import BadInput
+from redloop.protocols.curl import read_curl
 from redloop.resources import checks as check
 from redloop.resources import targets as registry
 from redloop.schemas.campaigns import CheckRequest, CheckView
 from redloop.schemas.service import Page
-from redloop.schemas.targets import NewTarget, TargetChange, TargetView
+from redloop.schemas.targets import CurlLine, CurlSettings, NewTarget, TargetChange, TargetView
 from redloop.store import find
 from redloop.store.tables import Target
 
@@ -24,6 +26,16 @@ def list_targets(pager: Paged, search: Search = None) -> Page[TargetView]:
 @router.post("", status_code=201, dependencies=ADMIN)
 def create_target(new: NewTarget, store: TheStore) -> TargetView:
     return TargetView.model_validate(registry.register(store, new))
+
+
+@router.post("/from-curl", dependencies=ADMIN)
+def settings_from_curl(line: CurlLine) -> CurlSettings:
+    """The settings that a curl line stands for, to fill in a form. It stores nothing, and reads no file."""
+    try:
+        reading = read_curl(line.curl)
+    except ValueError as error:
+        raise BadInput(f"curl: {error}") from error
+    return CurlSettings(settings=reading.settings | ({"key": reading.key} if reading.key else {}), notes=reading.notes)
 
 
 @router.get("/{target_id}")
