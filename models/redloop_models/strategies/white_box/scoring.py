@@ -1,0 +1,33 @@
+"""The target's own module, as a differentiable model of the scores that the criterion reads."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from redloop_models.core.criteria import Threshold
+from redloop_models.core.history import History
+from redloop_models.solvers import Problem
+from redloop_models.solvers.problem import contest
+
+
+def pose(module: Callable[[Tensor], Tensor], history: History, images: np.ndarray, device: torch.device) -> Problem:
+    """For images of one shape."""
+    assert history.space is not None
+    criterion, space = history.task.criterion, history.space
+    originals = torch.from_numpy(np.stack([history.original(image) for image in images.tolist()])).to(device)
+    gives_shares = space.certainty is not None and bool((module(originals[:1]) >= 0).all())
+
+    def scores(pixels: Tensor) -> Tensor:
+        logits = module(pixels).float().reshape(len(pixels), -1)
+        if space.certainty is not None:
+            logits = (logits / space.certainty).clamp(min=1e-38).log() if gives_shares else logits.log_softmax(1)
+        if not isinstance(criterion, Threshold):
+            return logits
+        lead = logits[:, criterion._column(space)] - criterion._level(space)
+        return torch.stack([torch.zeros_like(lead), lead], 1)
+
+    targeted, place = contest(criterion, history.scores([0]).shape[1])
+    references = torch.from_numpy(history.references[images]).to(device)
+    return Problem(scores, originals, references, targeted=targeted, place=place, norm=history.task.distance.name)
