@@ -73,7 +73,7 @@ def test_rounding_error_is_clamped(read):
         ({"images": np.where(np.arange(5)[:, None, None, None] == 3, np.nan, PIXELS)}, "NaN.*position 3"),
         ({"images": PIXELS[0]}, r"shape \(3, 6, 8\)"),
         ({"images": PIXELS[:0]}, "no images"),
-        ({"pictures": PIXELS}, "no 'images', only: pictures"),
+        ({"left": PIXELS, "right": PIXELS}, "no 'images', only: left, right"),
         ({"images": PIXELS, "labels": LABELS[:4]}, "5 images, but 'labels'"),
         ({"images": PIXELS, "labels": LABELS - 1}, "holds -1"),
         ({"images": PIXELS, "labels": LABELS / 2}, "holds 0.5"),

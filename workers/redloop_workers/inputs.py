@@ -15,14 +15,14 @@ from redloop_workers.surrogates import load_surrogate as load_surrogate
 
 def read_upload(attempt: Attempt) -> None:
     store, payload, dataset_id = attempt.store, attempt.job.payload, attempt.job.dataset_id or 0
-    reading = Reading(resize=payload["resize"], channels=payload["channels"])
+    reading = Reading(**{name: value for name, value in payload.items() if name in Reading.model_fields})
     with store.read() as session:
         folder = find(session, Dataset, dataset_id).folder
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "upload")
         store.blobs.download(payload["blob"], path)
         try:
-            images = read_images(path, size=reading.size, channels=reading.channels, name=payload["name"])
+            images = read_images(path, name=payload["name"], **reading.reader_options)
         except BadImages as error:
             store.blobs.delete(folder)
             raise BadInput(str(error)) from error

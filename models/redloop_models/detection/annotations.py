@@ -8,16 +8,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
-from redloop_models.images import BadImages, decode_picture, open_collection
+from redloop_models.core.outputs import class_key
+from redloop_models.images import BadImages, PictureFile, decode_picture, list_pictures
 from redloop_models.images.image_set import MIN_SIDE, shown, some
-from redloop_models.images.listing import Files
-from redloop_models.images.pictures import SUFFIXES, Opener
+from redloop_models.images.listing import left_out
+from redloop_models.images.pictures import Opener
 
 MAX_ANNOTATION_BYTES = 2**30
+_OVERHANG = 0.02  # of a picture's side: annotators' boxes often pass its edge by a pixel or two
+_MOST_OUTSIDE = 0.2  # some sets box the part of an object that the frame cuts off
 
 
 class _Entry(BaseModel):
@@ -36,6 +40,7 @@ class Annotation(_Entry):
     category_id: int
     bbox: tuple[float, float, float, float]  # left, top, width, height
     iscrowd: bool | None = False
+    area: float | None = Field(None, exclude=True)
 
 
 class _Category(_Entry):
@@ -72,24 +77,26 @@ class Scenes:
 def open_scenes(images: Path, annotations: Path, *, limit: int | None = None) -> Iterator[Scenes]:
     """The pictures of a folder or zip that the annotations list, in the order of their names."""
     coco = _read(annotations)
+    notes = _merge_categories(coco)
     boxes = defaultdict(list)
     for annotation in coco.annotations:
         boxes[str(annotation.image_id)].append(annotation)
-    with open_collection(images) as files:
-        pictures = {name: opener for name, opener in files.items() if name.lower().endswith(SUFFIXES)}
+    with list_pictures(images) as listing:
+        pictures = {picture.name: picture for picture in listing.pictures}
         listed = _listed(pictures, coco.images)
         if not listed:
             wanted = some((image.file_name for image in coco.images), 3)
             raise BadImages(f"{images.name} has none of the pictures that {annotations.name} lists ({wanted})")
-        notes = []
         if strangers := [name for name in pictures if name not in listed]:
             notes.append(f"Left out, as the annotations do not list them: {some(strangers)}.")
+        notes += left_out([name for name in listing.others if PurePosixPath(name).name != annotations.name])
         if absent := len(coco.images) - len(listed):
             notes.append(f"The annotations list {absent} more pictures than were given. Those play no part.")
-        scenes = []
+        scenes, sizes = [], {str(e.id): (e.width, e.height) for e in coco.images if e.width and e.height}
         for name, image in list(listed.items())[:limit]:
-            scenes.append(Scene(image.id, shown(name), pictures[name], boxes[str(image.id)]))
-            _check_size(scenes[-1], image)
+            scenes.append(Scene(image.id, shown(name), pictures[name].opener, boxes[str(image.id)]))
+            sizes[str(image.id)] = _checked_size(scenes[-1], image)
+        notes += _check_boxes(annotations.name, coco.annotations, sizes)
         yield Scenes(scenes, {each.id: shown(each.name) for each in coco.categories}, notes)
 
 
@@ -103,10 +110,12 @@ def _read(path: Path) -> _Coco:
         place = ".".join(map(str, first["loc"]))
         raise ValueError(f"{path.name} is not a COCO annotation file: {place} {first['msg']}") from None
     image_ids, category_ids = Counter(str(each.id) for each in coco.images), Counter(e.id for e in coco.categories)
+    orphans = [each.image_id for each in coco.annotations if str(each.image_id) not in image_ids]
     faults: dict[str, list[object]] = {
         "images share the id": [key for key, times in image_ids.items() if times > 1],
         "categories share the id": [key for key, times in category_ids.items() if times > 1],
         "no category has the id": list({each.category_id for each in coco.annotations} - set(category_ids)),
+        f"{len(orphans)} boxes name no image; no image has the id": list(dict.fromkeys(orphans)),
         "a box has a negative size on image": [each.image_id for each in coco.annotations if min(each.bbox[2:]) < 0],
     }
     for fault, culprits in faults.items():
@@ -115,7 +124,45 @@ def _read(path: Path) -> _Coco:
     return coco
 
 
-def _listed(pictures: Files, images: list[_Image]) -> dict[str, _Image]:
+def _merge_categories(coco: _Coco) -> list[str]:
+    """Categories are matched to a detector's classes by name, so those of one name become one. With a note."""
+    first: dict[str, _Category] = {}
+    kept = {each.id: first.setdefault(class_key(each.name), each).id for each in coco.categories}
+    repeated = [each.name for each in coco.categories if kept[each.id] != each.id]
+    coco.categories = list(first.values())
+    for annotation in coco.annotations if repeated else ():
+        annotation.category_id = kept[annotation.category_id]
+    return [f"Categories that share a name count as one: {some(dict.fromkeys(repeated))}."] if repeated else []
+
+
+def _check_boxes(file: str, annotations: list[Annotation], sizes: dict[str, tuple[int, int]]) -> list[str]:
+    """Refuses boxes that are corners or shares of the picture, which pass for COCO's left, top, width and height."""
+    known = [each for each in annotations if str(each.image_id) in sizes]
+    if not known:
+        return []
+    boxes, limits = np.array([each.bbox for each in known]), np.array([sizes[str(each.image_id)] for each in known])
+    starts, extents, limits = boxes[:, :2], boxes[:, 2:], limits * (1 + _OVERHANG) + 1
+    outside = (starts + extents > limits).any(axis=1)
+    expected = "COCO's boxes are [left, top, width, height] in pixels"
+    if boxes.max() <= 1:
+        raise ValueError(f"{file}: every box is within one pixel, as if given in shares of the picture; {expected}")
+    if (extents > starts).all() and (extents <= limits).all():
+        areas, as_corners = np.array([each.area or np.nan for each in known]), (extents - starts).prod(axis=1)
+        by_area = (
+            np.isclose(areas, as_corners, rtol=0.01).all()
+            and not np.isclose(areas, extents.prod(axis=1), rtol=0.01).all()
+        )
+        if outside.any() or by_area:
+            sign = f"{outside.sum()} boxes reach far outside the picture" if outside.any() else "the areas do not fit"
+            raise ValueError(f"{file}: {sign}, but all would fit as corners; {expected}, so convert them")
+    culprits = some(dict.fromkeys(each.image_id for each, out in zip(known, outside, strict=True) if out))
+    fault = f"{outside.sum()} of {len(known)} boxes reach far outside the picture, on image {culprits}"
+    if outside.mean() > _MOST_OUTSIDE:
+        raise ValueError(f"{file}: {fault}; {expected}, from their top left corner")
+    return [f"{fault}."] if outside.any() else []
+
+
+def _listed(pictures: dict[str, PictureFile], images: list[_Image]) -> dict[str, _Image]:
     """Either path may have more leading folders than the other."""
     by_file_name = defaultdict(list)
     for name in pictures:
@@ -132,7 +179,7 @@ def _listed(pictures: Files, images: list[_Image]) -> dict[str, _Image]:
     return {name: found[name] for name in pictures if name in found}
 
 
-def _check_size(scene: Scene, image: _Image) -> None:
+def _checked_size(scene: Scene, image: _Image) -> tuple[int, int]:
     height, width = scene.decode().shape[1:]
     if (image.width or width, image.height or height) != (width, height):
         raise BadImages(
@@ -140,3 +187,4 @@ def _check_size(scene: Scene, image: _Image) -> None:
         )
     if min(width, height) < MIN_SIDE:
         raise BadImages(f"{scene.name} is {width}x{height}, and each side needs {MIN_SIDE} px")
+    return width, height

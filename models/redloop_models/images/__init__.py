@@ -1,11 +1,20 @@
-"""The one reader of users' images: `.pt`, `.npz`, a folder or a zip. It imports torch only for `.pt`."""
+"""The one reader of users' images: a folder, a zip, `.npz`, `.pt` or parquet. It imports torch only for `.pt`.
 
+images = read_images("photos", split="val", sample=100)
+images.names[0], images.labels[0], images[0].shape
+"""
+
+import io
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from redloop_models.images.array_files import load_pt, open_npz
 from redloop_models.images.arrays import read_arrays
-from redloop_models.images.folders import read_collection
+from redloop_models.images.folders import read_folder
 from redloop_models.images.image_set import MAX_FILE_BYTES, BadImages, ImageSet
-from redloop_models.images.listing import Listing, PictureFile, list_pictures, open_collection
+from redloop_models.images.listing import Files, Listing, PictureFile, is_picture, list_pictures, open_collection
+from redloop_models.images.options import ReadOptions
 from redloop_models.images.pictures import decode_picture
 
 __all__ = [
@@ -13,6 +22,7 @@ __all__ = [
     "ImageSet",
     "Listing",
     "PictureFile",
+    "ReadOptions",
     "decode_picture",
     "list_pictures",
     "open_collection",
@@ -20,32 +30,42 @@ __all__ = [
 ]
 
 
-def read_images(
-    path: Path | str,
-    *,
-    size: tuple[int, int] | None = None,
-    channels: int | None = None,
-    name: str | None = None,
-    limit: int | None = None,
-) -> ImageSet:
-    """`size` is width and height. `name` is what the user calls the file, if that is not its path.
-
-    With `limit`, only the first so many images are kept.
-    """
+def read_images(path: Path | str, *, name: str | None = None, **options: Any) -> ImageSet:
+    """`options` are those of `ReadOptions`. `name` is what the user calls the file, if that is not its path."""
     path, name = Path(path), name or str(path)
-    suffix = Path(name).suffix.lower()
     try:
-        if channels not in (None, 1, 3):
-            raise BadImages("channels must be 1 or 3")
-        if not path.is_dir() and path.stat().st_size > MAX_FILE_BYTES:
-            raise BadImages(f"it is over the limit of {MAX_FILE_BYTES // 2**30} GB; use fewer images")
-        if path.is_dir() or suffix == ".zip":
-            with open_collection(path) as files:
-                return read_collection(files, size, channels, limit)
-        if suffix in (".pt", ".pth", ".npz"):
-            return read_arrays(path, is_torch=suffix != ".npz", size=size, channels=channels, limit=limit)
-        raise BadImages("give a .pt or .npz file, a folder of pictures or a .zip of one")
+        return _read(path, Path(name), ReadOptions(**options))
     except OSError as error:
         raise BadImages(f"{name}: {error.strerror or error}") from error
     except BadImages as error:
         raise BadImages(f"{name}: {error}") from error
+
+
+def _read(path: Path, name: Path, options: ReadOptions) -> ImageSet:
+    suffix, whole = name.suffix.lower(), options.sample is None
+    if not path.is_dir() and path.stat().st_size > MAX_FILE_BYTES and whole:
+        raise BadImages(f"it is over the limit of {MAX_FILE_BYTES // 2**30} GB; take some images with --sample")
+    if path.is_dir() or suffix == ".zip":
+        with list_pictures(path, ordered=False, whole=whole) as listing:
+            shards = {file: opener for file, opener in listing.others.items() if file.lower().endswith(".parquet")}
+            # A repository of shards may also have pictures for its page.
+            if shards and (not listing.pictures or any("-of-0" in file for file in shards)):
+                return _read_parquet(shards, options)
+            return read_folder(listing, options)
+    opener = partial(io.FileIO, path)
+    if is_picture(name.name):
+        return read_folder(Listing([PictureFile(name.name, opener)], {}), options)
+    if suffix == ".parquet":
+        return _read_parquet({name.name: opener}, options)
+    if suffix == ".npz":
+        with open_npz(path, whole=whole) as arrays:
+            return read_arrays(arrays, options)
+    if suffix in (".pt", ".pth"):
+        return read_arrays(load_pt(path, whole=whole), options)
+    raise BadImages("give a folder of pictures or a .zip of one, or a .npz, .pt or .parquet file")
+
+
+def _read_parquet(shards: Files, options: ReadOptions) -> ImageSet:
+    from redloop_models.images.parquet import read_parquet  # pyarrow is slow to import
+
+    return read_parquet(shards, options)

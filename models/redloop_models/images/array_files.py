@@ -4,29 +4,44 @@ import math
 import pickle
 import warnings
 import zipfile
-from collections.abc import Collection
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from redloop_models.images.archives import open_archive
 from redloop_models.images.image_set import MAX_VALUES, BadImages, shown
 
-Arrays = dict[str, np.ndarray | None]
-"""Every name in the file; None under those that were not asked for."""
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array whose values are read only when they are asked for."""
+
+    shape: tuple[int, ...]
+    read: Callable[[Sequence[int] | None], np.ndarray]  # these rows, in rising order, or all
 
 
-def load_npz(path: Path, wanted: Collection[str]) -> Arrays:
-    with open_archive(path) as archive:
+Arrays = dict[str, StoredArray]
+
+
+@contextmanager
+def open_npz(path: Path, *, whole: bool) -> Iterator[Arrays]:
+    with open_archive(path, whole=whole) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        return {name: _npy(archive, member) if name in wanted else None for name, member in members.items()}
+        yield {
+            name: StoredArray(_npy_shape(archive, member), partial(_npy, archive, member))
+            for name, member in members.items()
+        }
 
 
-def load_pt(path: Path, wanted: Collection[str]) -> Arrays:
+def load_pt(path: Path, *, whole: bool) -> Arrays:
     import torch
 
-    with open_archive(path) as archive:
+    with open_archive(path, whole=whole) as archive:
         if any(member.filename.endswith(".pkl") and member.file_size > 2**24 for member in archive.infolist()):
             raise BadImages("it holds more than tensors; save a dict of tensors with torch.save")
     try:
@@ -45,34 +60,61 @@ def load_pt(path: Path, wanted: Collection[str]) -> Arrays:
         content = dict(zip(("images", "labels"), content, strict=True))
     if not isinstance(content, dict):
         raise BadImages("expected a dict with 'images' and, if you have them, 'labels' and 'image_ids'")
-    return {str(name): _from_torch(name, value) if name in wanted else None for name, value in content.items()}
+    return {
+        str(name): StoredArray(_torch_shape(value), partial(_from_torch, str(name), value))
+        for name, value in content.items()
+    }
 
 
-def _npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    old = np.lib.format.read_magic(file) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
+
+
+def _npy_shape(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[int, ...]:
+    """Empty for what is no plain array. If it is needed, reading it says why."""
+    with suppress(Exception), archive.open(member) as file:
+        shape, _, dtype = _npy_header(file)
+        return () if dtype.hasobject else shape
+    return ()
+
+
+def _npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, rows: Sequence[int] | None) -> np.ndarray:
     name = member.filename.removesuffix(".npy")
     try:
         with archive.open(member) as file:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-                file
-            )
+            shape, by_column, dtype = _npy_header(file)
             if dtype.hasobject:
                 raise BadImages(f"{name!r} holds Python objects, which could run code; save one array of numbers")
-            _check_count(name, shape)
+            _check_count(name, shape if rows is None or by_column else (len(rows), *shape[1:]))
             if math.prod(shape) * dtype.itemsize > member.file_size:
                 raise BadImages(f"{name!r} claims the shape {shape}, but is cut short; save it again")
-            file.seek(0)
-            return np.lib.format.read_array(file, allow_pickle=False)
+            if rows is None or by_column:
+                file.seek(0)
+                array = np.lib.format.read_array(file, allow_pickle=False)
+                return array if rows is None else array[list(rows)]
+            start, array = file.tell(), np.empty((len(rows), *shape[1:]), dtype)
+            for row, index in zip(array, rows, strict=True):
+                file.seek(start + index * row.nbytes)
+                row.flat = np.frombuffer(file.read(row.nbytes), dtype)
+            return array
     except BadImages:
         raise
     except Exception as error:
         raise BadImages(f"{name!r} is damaged ({shown(error)}); save it again") from error
 
 
-def _from_torch(name: str, value: Any) -> np.ndarray:
+def _torch_shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, list | tuple):
+        return (len(value), *(getattr(value[0], "shape", ()) if value else ()))
+    return () if getattr(value, "is_nested", False) else tuple(getattr(value, "shape", ()))
+
+
+def _from_torch(name: str, value: Any, rows: Sequence[int] | None) -> np.ndarray:
     import torch
 
     if isinstance(value, list | tuple) and len(value) <= 10**6:
+        value, rows = value if rows is None else [value[row] for row in rows], None
         if all(isinstance(item, int | float) or (isinstance(item, str) and len(item) < 300) for item in value):
             return np.array(value)
         if all(isinstance(item, torch.Tensor) and item.shape == value[0].shape for item in value):
@@ -80,10 +122,11 @@ def _from_torch(name: str, value: Any) -> np.ndarray:
             value = torch.stack(list(value))
     if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_quantized or value.is_meta:
         raise BadImages(f"{name!r} must be one ordinary tensor")
-    _check_count(name, tuple(value.shape))  # an expanded view can claim any shape
+    _check_count(name, tuple(value.shape) if rows is None else (len(rows), *value.shape[1:]))  # a view can claim any
+    value = value if rows is None else value[list(rows)]
     return (value.float() if value.is_floating_point() else value).numpy(force=True)
 
 
 def _check_count(name: str, shape: tuple[int, ...]) -> None:
     if math.prod(shape) > MAX_VALUES:
-        raise BadImages(f"{name!r} has the shape {shape}, over the limit of {MAX_VALUES:,} values; use fewer images")
+        raise BadImages(f"{name!r} has the shape {shape}, over the limit of {MAX_VALUES:,} values; use --sample")

@@ -1,74 +1,85 @@
 """Arrays of any usual layout and type, as one kind of image set."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from redloop_models.images.array_files import Arrays, load_npz, load_pt
-from redloop_models.images.image_set import MAX_LABEL, BadImages, ImageSet, check_size, shown, some
-from redloop_models.images.labels import number_classes
+from redloop_models.images.array_files import Arrays
+from redloop_models.images.array_roles import Roles, find_roles
+from redloop_models.images.image_set import MAX_LABEL, BadImages, ImageSet, check_count, check_size, shown, some
+from redloop_models.images.labels import WrittenLabels, number_classes
+from redloop_models.images.listing import MAX_FOLDER_ENTRIES
+from redloop_models.images.options import ReadOptions
+from redloop_models.images.sampling import describe_selection, sampled
 
-_NAMES = {
-    "images": ("images", "image", "x", "X", "data", "arr_0"),
-    "labels": ("labels", "label", "y", "Y", "targets", "arr_1"),
-    "ids": ("image_ids", "ids"),
-}
 _ROUNDING = 1e-5
+_NEARLY_BLACK = 17 / 255
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def read_arrays(
-    path: Path, *, is_torch: bool, size: tuple[int, int] | None, channels: int | None, limit: int | None
-) -> ImageSet:
-    arrays = (load_pt if is_torch else load_npz)(path, {name for names in _NAMES.values() for name in names})
-    images, labels, ids = (_pick(arrays, role) for role in _NAMES)
-    if images is None:
-        raise BadImages(f"it has no 'images', only: {some(arrays) or 'nothing'}")
-    images = _channels_first(images, None if labels is None else labels.size)
-    check_size(*images.shape)
-    width, height = size or (images.shape[3], images.shape[2])
-    check_size(len(images[:limit]), channels or images.shape[1], height, width)
-    numbers, class_names = (None, None) if labels is None else _labels(labels, len(images))
-    image_ids, names = _ids(ids, len(images))
-    pixels = _reshaped(_unit_range(images[:limit]), (width, height), channels)
+def read_arrays(arrays: Arrays, options: ReadOptions) -> ImageSet:
+    roles = find_roles(arrays, options)
+    stored = arrays[roles.images]
+    if not stored.shape:
+        stored.read(None)  # which says what is wrong with it
+    axes = _axes(stored.shape, roles.labels and arrays[roles.labels].shape[:1] == (3,))
+    count, channels, height, width = (1 if axis is None else stored.shape[axis] for axis in axes)
+    check_count(kept := min(count, options.sample or count, options.limit or count))
+    if count > MAX_FOLDER_ENTRIES:
+        raise BadImages(f"{count:,} images are over the limit of {MAX_FOLDER_ENTRIES:,} to take a sample from")
+    size = options.size or (width, height)
+    check_size(kept, channels, height, width)
+    check_size(kept, options.channels or channels, *size[::-1])
+
+    numbered = number_classes(_labels(arrays, roles, count), options.first_label) if roles.labels else None
+    labels = numbered and numbered.labels
+    ids, names = _ids(arrays[roles.ids].read(None) if roles.ids else None, count)
+    chosen = sampled(range(count), labels, options)[: options.limit]
+    images = stored.read(None if len(chosen) == count else chosen)
+    images = images[:, None] if images.ndim == 3 else images.transpose([axis or 0 for axis in axes])
+    pixels = _reshaped(_unit_range(images, options.bit_depth), size, options.channels)
+    selection, notes = describe_selection(roles.splits, roles.split, count, bool(labels), options)
+    if images.dtype.kind != "f" and pixels.max() < _NEARLY_BLACK:
+        notes.append(f"The images come out nearly black: whole numbers count from 0 to 255, and reach {images.max()}.")
     return ImageSet(
         pixels=pixels,
-        ids=image_ids[:limit],
-        names=names[:limit],
-        labels=numbers and numbers[:limit],
-        class_names=class_names,
+        ids=[ids[row] for row in chosen],
+        names=[names[row] for row in chosen],
+        labels=labels and [labels[row] for row in chosen],
+        class_names=numbered.class_names if numbered else None,
+        labelling=numbered.labelling if numbered else None,
+        selection=selection,
+        notes=notes + roles.notes,
     )
 
 
-def _pick(arrays: Arrays, role: str) -> np.ndarray | None:
-    return next((arrays[name] for name in _NAMES[role] if name in arrays), None)
-
-
-def _channels_first(images: np.ndarray, label_count: int | None) -> np.ndarray:
-    shape = images.shape
+def _axes(shape: tuple[int, ...], three_labels: object) -> tuple[int, int | None, int, int]:
+    """Where the images, channels, rows and columns are."""
     # 3 x H x W could be one colour image or three grey ones, unless the labels tell.
-    if images.ndim == 3 and (shape[0] != 3 or label_count == 3) and shape[2] != 3:
-        return images[:, None]
-    if images.ndim == 4 and shape[1] in (1, 3):
-        return images
-    if images.ndim == 4 and shape[3] in (1, 3):
-        return images.transpose(0, 3, 1, 2)
+    if len(shape) == 3 and (shape[0] != 3 or three_labels) and shape[2] != 3:
+        return 0, None, 1, 2
+    if len(shape) == 4 and shape[1] in (1, 3):
+        return 0, 1, 2, 3
+    if len(shape) == 4 and shape[3] in (1, 3):
+        return 0, 3, 1, 2
     raise BadImages(f"'images' has the shape {shape}; expected N x C x H x W or N x H x W x C, with 1 or 3 channels")
 
 
-def _unit_range(images: np.ndarray) -> np.ndarray:
+def _unit_range(images: np.ndarray, bit_depth: int | None) -> np.ndarray:
     if images.dtype.kind not in "fiu":
         raise BadImages(f"'images' has the type {images.dtype}; expected floats in [0, 1] or uint8")
     low, high = float(images.min()), float(images.max())
     if not np.isfinite([low, high]).all():
         bad = np.flatnonzero(~np.isfinite(images).all(axis=(1, 2, 3)))
         raise BadImages(f"'images' holds NaN or infinity, at position {some(bad)}; mend or drop those")
-    top = 1 if images.dtype.kind == "f" else 255
+    top = 1 if images.dtype.kind == "f" else 2 ** (bit_depth or 8) - 1
     if low < -_ROUNDING or high > top + _ROUNDING:
         mend = "undo the normalisation" if low < -_ROUNDING else "divide by 255" if high <= 255.01 else "rescale them"
+        if images.dtype.kind != "f" and low >= 0 and high < 2**16:
+            depth = (int(high).bit_length() + 1) // 2 * 2
+            mend = f"if they hold {depth}-bit data, add --bit-depth {depth}"
         raise BadImages(f"'images' ranges from {low:.4g} to {high:.4g}, but must be floats in [0, 1] or uint8; {mend}")
     pixels = np.array(images, np.float32, order="C")
     pixels /= top
@@ -83,22 +94,35 @@ def _reshaped(pixels: np.ndarray, size: tuple[int, int], channels: int | None) -
     return pixels.repeat(3, axis=1) if channels == 3 and pixels.shape[1] == 1 else pixels
 
 
-def _labels(labels: np.ndarray, count: int) -> tuple[list[int], list[str] | None]:
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
+def _labels(arrays: Arrays, roles: Roles, count: int) -> WrittenLabels:
+    name = str(roles.labels)
+    labels = arrays[name].read(None)
+    if labels.ndim == 2 and (labels.shape[1] == 1 or labels.shape == (1, count)):
+        labels = labels.ravel()
     elif labels.ndim == 2 and labels.dtype.kind in "fiub":
         if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise BadImages(f"'labels' has the shape {labels.shape} but is not one-hot; give one class an image")
+            raise BadImages(f"{name!r} has the shape {labels.shape} but is not one-hot; give one class an image")
         labels = labels.argmax(axis=1)
     if labels.shape != (count,):
-        raise BadImages(f"there are {count} images, but 'labels' has the shape {labels.shape}; give one an image")
-    if labels.dtype.kind == "U":
-        return number_classes(labels.tolist())
+        raise BadImages(f"there are {count} images, but {name!r} has the shape {labels.shape}; give one an image")
+    listed = _text(arrays[roles.class_names].read(None)) if roles.class_names else None
+    if (words := _text(labels)) is not None:
+        return WrittenLabels(words, "sheet", order=listed if listed and {*words} <= {*listed} else ())
     if labels.dtype.kind not in "fiub":
-        raise BadImages(f"'labels' has the type {labels.dtype}; expected whole numbers")
+        raise BadImages(f"{name!r} has the type {labels.dtype}; expected whole numbers")
     if (odd := labels[~np.isin(labels, np.arange(MAX_LABEL + 1))]).size:
-        raise BadImages(f"'labels' holds {odd[0]}; a label is a whole number from 0 to {MAX_LABEL}")
-    return labels.astype(int).tolist(), None
+        raise BadImages(f"{name!r} holds {odd[0]}; a label is a whole number from 0 to {MAX_LABEL}")
+    names = dict(enumerate(listed)) if listed and labels.max() < len(listed) else {}
+    return WrittenLabels([*map(str, labels.astype(int).tolist())], "array", numbered_names=names)
+
+
+def _text(array: np.ndarray) -> list[str] | None:
+    if array.dtype.kind not in "US":
+        return None
+    try:
+        return (np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array).ravel().tolist()
+    except UnicodeDecodeError as error:
+        raise BadImages("its labels are not UTF-8 text; save them as str") from error
 
 
 def _ids(ids: np.ndarray | None, count: int) -> tuple[list[int], list[str]]:

@@ -1,84 +1,98 @@
-"""A folder of pictures, or its zip, read as a person would."""
+"""A folder of pictures, or its zip, as an image set."""
 
 import re
-import zipfile
-import zlib
-from pathlib import PurePosixPath
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from redloop_models.core.labelling import Labelling
+from redloop_models.images.folder_labels import label_pictures
 from redloop_models.images.image_set import (
-    MAX_IMAGES,
     MAX_PICTURE_VALUES,
     MIN_SIDE,
     BadImages,
     ImageSet,
     SpooledImages,
+    check_count,
     shown,
     some,
 )
-from redloop_models.images.labels import MAX_CSV_BYTES, number_classes, read_labels_csv
-from redloop_models.images.listing import Files, is_picture
-from redloop_models.images.pictures import SUFFIXES, decode_picture, peek
+from redloop_models.images.labels import number_classes
+from redloop_models.images.listing import Listing, PictureFile, in_natural_order
+from redloop_models.images.options import NO_LABELS, ReadOptions
+from redloop_models.images.pictures import SUFFIXES, decode_picture, read_header
+from redloop_models.images.sampling import describe_selection, sampled
+
+# A picture of 10, 12 or 14 bits, read as 16, reaches these levels of 255.
+_BRIGHTEST_AT_DEPTH = {8: 1, 10: 4, 12: 16, 14: 64}
 
 
-def read_collection(files: Files, size: tuple[int, int] | None, channels: int | None, limit: int | None) -> ImageSet:
-    names = [name for name in files if is_picture(name)]
-    if not names:
-        raise BadImages(f"there are no pictures in it ({', '.join(SUFFIXES[:3])} and the like)")
-    if len(names[:limit]) > MAX_IMAGES:
-        raise BadImages(f"{len(names):,} pictures are over the limit of {MAX_IMAGES:,}; split them")
-    sheets = [name for name in files if PurePosixPath(name).name.casefold() == "labels.csv"]
-    words = _label_words(files, names, sheets)
-    labels, class_names = (None, None) if words is None else number_classes(words)
-    names, labels = names[:limit], labels and labels[:limit]
-
-    sizes, greys = zip(*(peek(name, files[name]) for name in names), strict=True)
-    channels = channels or (1 if all(greys) else 3)
-    odd = [own for own in sizes if size and own != size]
-    sizes = (size,) * len(sizes) if size else sizes
-    if small := [name for name, own in zip(names, sizes, strict=True) if min(own) < MIN_SIDE]:
-        raise BadImages(f"each side needs {MIN_SIDE} px, so these are too small: {some(small)}")
-    if channels * sum(width * height for width, height in sizes) > MAX_PICTURE_VALUES:
-        raise BadImages(f"the pictures are over the limit of {MAX_PICTURE_VALUES:,} values; use --sample or --resize")
-    pixels = SpooledImages(
-        (decode_picture(name, files[name], channels=channels, size=size) for name in names), len(names)
-    )
-
-    notes = [f"{len(odd)} pictures were resized to {size[0]}x{size[1]}."] if size and odd else []
-    if skipped := [name for name in files if not is_picture(name) and name not in sheets]:
-        notes.append(f"Left out, as neither a picture that redloop reads nor labels.csv: {some(skipped)}.")
+def read_folder(listing: Listing, options: ReadOptions) -> ImageSet:
+    if not listing.pictures:
+        has = f", only {some(sorted(listing.others))}" if listing.others else ""
+        raise BadImages(f"there are no pictures in it ({', '.join(SUFFIXES[:3])} and the like){has}")
+    found = label_pictures(listing, options)
+    numbered = found.labels and number_classes(found.labels, options.first_label)
+    labels, paths = numbered and numbered.labels, [picture.name for picture in found.pictures]
+    positions = {paths[position]: position for position in sampled(paths, labels, options)}
+    check_count(min(len(positions), options.limit or len(positions)))
+    names = in_natural_order(positions)[: options.limit]
+    pixels, picture_notes = decode_all([found.pictures[positions[name]] for name in names], options)
+    selection, notes = describe_selection(found.splits, found.split, len(paths), bool(labels), options)
+    lone_folder = None if options.labels_from == NO_LABELS else listing.lone_folder
     return ImageSet(
         pixels=pixels,
         ids=_ids(names),
         names=[shown(name) for name in names],
-        labels=labels,
-        class_names=class_names,
+        labels=labels and [labels[positions[name]] for name in names],
+        class_names=numbered.class_names if numbered else None,
+        labelling=numbered.labelling if numbered else Labelling(lone_folder=lone_folder and shown(lone_folder)),
+        selection=selection,
         from_pictures=True,
-        notes=notes,
+        notes=notes + picture_notes + found.notes,
     )
 
 
-def _label_words(files: Files, names: list[str], sheets: list[str]) -> list[str] | None:
-    if len(sheets) > 1:
-        raise BadImages(f"there are several label files ({some(sheets)}); keep one")
-    if sheets:
-        with files[sheets[0]]() as sheet:
-            try:
-                return read_labels_csv(sheet.read(MAX_CSV_BYTES + 1), names)
-            except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-                raise BadImages(f"labels.csv is damaged ({error}); zip it again") from error
-    folders = [PurePosixPath(name).parts[:-1] for name in names]
-    if not any(folders):
-        return None
-    if misplaced := [name for name, folder in zip(names, folders, strict=True) if len(folder) != 1]:
+def decode_all(pictures: Sequence[PictureFile], options: ReadOptions) -> tuple[SpooledImages, list[str]]:
+    """One at a time, after their headers have shown that they are within the limits. With notes."""
+    headers = [read_header(picture.name, picture.opener) for picture in pictures]
+    channels = options.channels or (1 if all(header.grey for header in headers) else 3)
+    sizes = [options.size or header.size for header in headers]
+    if small := [picture.name for picture, size in zip(pictures, sizes, strict=True) if min(size) < MIN_SIDE]:
+        raise BadImages(f"each side needs {MIN_SIDE} px, so these are too small: {some(small)}")
+    if channels * sum(width * height for width, height in sizes) > MAX_PICTURE_VALUES:
+        raise BadImages(f"the pictures are over the limit of {MAX_PICTURE_VALUES:,} values; use --sample or --resize")
+    brightest: dict[str, int] = {}  # of the 16-bit ones
+
+    def decoded() -> Iterator[np.ndarray]:
+        for picture, header in zip(pictures, headers, strict=True):
+            depth = options.bit_depth or 16
+            levels = decode_picture(picture.name, picture.opener, channels=channels, size=options.size, bit_depth=depth)
+            if header.sixteen_bit and options.bit_depth is None:
+                brightest[picture.name] = int(levels.max())
+            yield levels
+
+    pixels, notes = SpooledImages(decoded(), len(pictures)), _check_depth(brightest, len(pictures))
+    if options.size and (resized := sum(header.size != options.size for header in headers)):
+        notes.append(f"{resized} pictures were resized to {options.size[0]}x{options.size[1]}.")
+    return pixels, notes
+
+
+def _check_depth(brightest: dict[str, int], count: int) -> list[str]:
+    """Cameras and scanners keep 10, 12 or 14 bits in 16-bit files, which do not say so."""
+    top = max(brightest.values(), default=255)
+    depth = next((depth for depth, level in _BRIGHTEST_AT_DEPTH.items() if top <= level), 16)
+    if depth <= 12 or (depth < 16 and len(brightest) == count):
         raise BadImages(
-            f"the class of {some(misplaced)} is unclear; put each picture straight into its class's folder, "
-            "or add a labels.csv"
+            f"the 16-bit pictures come out nearly black: the brightest pixel is {top} of 255. If they hold "
+            f"{depth}-bit data, add --bit-depth {depth}; if they are meant to be so dark, add --bit-depth 16"
         )
-    return [folder[0].strip() for folder in folders]
+    dark = [name for name, level in brightest.items() if level <= _BRIGHTEST_AT_DEPTH[12 if depth == 16 else 14]]
+    return [f"These 16-bit pictures come out nearly black, and may hold fewer bits: {some(dark)}."] if dark else []
 
 
 def _ids(names: list[str]) -> list[int]:
     """Files named by number keep it as their id."""
-    stems = [PurePosixPath(name).stem for name in names]
+    stems = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
     numbers = [int(stem) for stem in stems if re.fullmatch(r"[0-9]{1,15}", stem)]
     return numbers if len(set(numbers)) == len(names) else list(range(len(names)))

@@ -123,7 +123,7 @@ def _listing(paths: Sequence[str], files: Files, classes: Collection[str]) -> Li
 
 def _wrapper(pictures: Sequence[str], classes: Collection[str]) -> str:
     """The folders that hold every picture, down to one that is a numbered or a known class's."""
-    shared = os.path.commonprefix(pictures).split("/")[:-1]
+    shared = os.path.commonprefix(pictures).split("/")[:-1]  # noqa: RUF071  # the last, partial name is cut off
     known, depth = set(map(class_key, classes)), max((name.count("/") for name in pictures), default=0)
     for position, folder in enumerate(shared):
         if class_key(folder) in known or (position + 1 == depth and re.fullmatch(r"[0-9]{1,3}", folder)):

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def images_at(path: Path, reading: Reading) -> ImageSet:
-    read = partial(read_images, path, size=reading.size, channels=reading.channels)
+    read = partial(read_images, path, **reading.reader_options)
     try:
         return _apart(read) if path.suffix.lower() in (".pt", ".pth") else read()
     except ValueError as error:

@@ -4,21 +4,23 @@ A wrong label makes an image count as already wrong, which flatters the attack. 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 
+import numpy as np
+
 from redloop.errors import BadInput
 from redloop.resources.datasets import Catalogue
 from redloop_models.core import imagenet
-from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings
+from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings, split_id
 from redloop_models.core.outputs import OutputSpace
 
 _GIVE_NAMES = "List the target's classes, in the order of its scores, with --class-names FILE"
 _NO_LABELS = "There are no labels, so the target's clean predictions stand for them."
 _NUMBERED_NAME = re.compile(r"((?:label|class)[ _-]?|)(0|[1-9][0-9]*)", re.IGNORECASE)
-_SURELY_IMAGENET = 5  # this many of its names, and no other
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,34 @@ def match_classes(catalogue: Catalogue, goal: int | str | list[int] | None, spac
     classes = target.match_labels()
     aims = {each: target.match_goal(each) for each in dict.fromkeys(goals) if each is not None}
     return Matching([classes.get(each) for each in labels], [aims.get(e) for e in goals], target.space, target.notes)
+
+
+def doubt_after_clean_pass(
+    catalogue: Catalogue, labels: Sequence[int | None], clean_logits: np.ndarray, space: OutputSpace
+) -> str | None:
+    """Why labels that were matched to the first reply's classes look wrong, now that all have been answered."""
+    if space.complete or catalogue.labels is None:
+        return None
+    if not space.names:
+        try:
+            same = match_classes(catalogue, None, space).labels == list(labels)
+        except BadInput as error:
+            return f"The labels may be numbered wrongly: {error}."
+        return None if same else "The target has more classes than its first reply showed; say how many with --classes."
+
+    reported = clean_logits > 0 if space.kind == "labels" else ~np.isnan(clean_logits)
+    heard, own = set(np.flatnonzero(reported.any(axis=0)).tolist()), {label for label in labels if label is not None}
+    unheard, others = ([space.names[each] for each in sorted(part)] for part in (own - heard, heard - own))
+    known = [space.names[each] for each in heard] + unheard
+    # Where both sides keep to a known vocabulary, a class that is never named is only missed.
+    if not unheard or not others or all(map(imagenet.find, known)) or all(map(_NUMBERED_NAME.fullmatch, known)):
+        return None
+    close = get_close_matches(unheard[0], others, n=1)
+    return (
+        f"The target never named {_some(map(repr, unheard))}, so every image of that class would count as already "
+        f"wrong. It did name {_some(map(repr, dict.fromkeys(close + others)))}. If it has another name for the class, "
+        "label the images with that. If the labels are right, go on with --trust-labels."
+    )
 
 
 class _TargetClasses:
@@ -184,6 +214,18 @@ class _ListedClasses(_TargetClasses):
         self._finder = ClassFinder(space.names)
 
     def _labels(self) -> dict[int, int]:
+        classes = self._listed_labels()
+        if self.space.kind in ("labels", "top-k"):  # such replies may give only the name
+            words = [split_id(name)[0] for name in self.space.names]
+            times = Counter(words)
+            if twins := sorted({words[position] for position in classes.values() if times[words[position]] > 1}):
+                raise BadInput(
+                    f"several of the target's classes are called {_some(map(repr, twins))}, and a reply that gives "
+                    "the name cannot say which it means. Leave out those images, or the list of class names"
+                )
+        return classes
+
+    def _listed_labels(self) -> dict[int, int]:
         if self.names and not (strangers := [name for name in self.names.values() if not self._find(name)]):
             return {label: self._one_of(name, self.numbers.get(label)) for label, name in self.names.items()}
         if not self.numbers:
@@ -262,10 +304,11 @@ class _LearntClasses(_TargetClasses):
         super().__init__(space, catalogue)
         self._heard, self._finder = space.names, ClassFinder(space.names)
         self._imagenet = all(imagenet.find(name) for name in space.names)
+        # A model of fruit may also say banana, orange and lemon.
+        self._surely_imagenet = self._imagenet and any("," in name or is_wordnet_id(name) for name in space.names)
 
     def _labels(self) -> dict[int, int]:
-        sure = self._imagenet and (len(self._heard) >= _SURELY_IMAGENET or any("," in name for name in self._heard))
-        strangers = [name for name in self.names.values() if not imagenet.find(name)] if sure else []
+        strangers = [name for name in self.names.values() if self._surely_imagenet and not imagenet.find(name)]
         if strangers and not self.numbers:
             raise BadInput(
                 f"the target answers with ImageNet's classes, such as {self._heard[0]!r}, and {_some(strangers)} is "
@@ -295,8 +338,13 @@ class _LearntClasses(_TargetClasses):
 
     def _class_named(self, name: str) -> int:
         numbers = imagenet.find(name)
-        if len(numbers) == 1 and (self._imagenet or is_wordnet_id(name)):
+        meanings = {imagenet.description(number) for number in numbers}
+        if len(meanings) > 1 and self._surely_imagenet:
+            raise BadInput(f"the class {name!r} could be {_some(map(repr, sorted(meanings)))}; say which")
+        if len(meanings) == 1 and (self._surely_imagenet or is_wordnet_id(name)):
             return self._imagenet_class(numbers[0])
+        if len(meanings) == 1 and self._imagenet:
+            return self._added(name, spellings(name) + imagenet.reply_spellings(numbers[0]))
         found = self._finder.find(name)
         if len(found) > 1:
             raise BadInput(f"the class {name!r} could be {_some(repr(self._heard[each]) for each in found)}; say which")

@@ -1,11 +1,11 @@
 """Data sets and surrogates."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from redloop.schemas.fields import Name, RequestModel, ResponseModel
+from redloop.schemas.fields import Name, RequestModel, ResponseModel, Seed
 
 Readiness = Literal["reading", "ready", "failed"]
 
@@ -20,6 +20,20 @@ class Reading(RequestModel):
     channels: Annotated[int, Field(json_schema_extra={"enum": [1, 3]})] | None = Field(
         None, description="1 or 3. Default: 1 only if every image is grey"
     )
+    bit_depth: int | None = Field(None, ge=8, le=16, description="How many bits 16-bit images use, such as 12")
+    split: Name | None = Field(None, description="The split to read, or `all`. Default: test, or else val or train")
+    sample: int | None = Field(None, ge=1, le=100_000, description="Read only this many images, balanced by class")
+    sample_seed: Seed = Field(0, description="Another number gives another sample")
+    labels_from: Name | None = Field(
+        None, description="The sheet or array that holds the labels, by its name; or `folders`, or `none`"
+    )
+    label_column: Name | None = Field(None, description="The column of a sheet or parquet file that holds the labels")
+    first_label: int | None = Field(None, ge=0, le=1, description="0 or 1: the label of the target's first class")
+
+    @property
+    def reader_options(self) -> dict[str, Any]:
+        """As `read_images` takes them."""
+        return self.model_dump(include=Reading.model_fields.keys() - {"resize"}) | {"size": self.size}
 
     @property
     def size(self) -> tuple[int, int] | None:

@@ -1,0 +1,99 @@
+"""A sheet's cells, from CSV and its kin, JSON lines, JSON or parquet."""
+
+import csv
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from redloop_models.images.image_set import BadImages, shown
+from redloop_models.images.pictures import Opener
+
+MAX_SHEET_BYTES = 64 * 2**20
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
+SHEET_SUFFIXES = (*TEXT_SUFFIXES, ".jsonl", ".json", ".parquet")
+_DELIMITERS = ",;\t| "
+
+Row = tuple[int, list[str]]
+"""A line's number, and its cells."""
+
+
+def read_tables(name: str, opener: Opener) -> Iterator[list[Row]]:
+    """The ways to read the file as a table: for text, one for each delimiter that occurs in it."""
+    suffix = PurePosixPath(name).suffix.lower()
+    if suffix not in SHEET_SUFFIXES:
+        raise BadImages("is of a kind that redloop does not read; save it as 'CSV UTF-8'")
+    try:
+        with opener() as file:
+            content = file.read(MAX_SHEET_BYTES + 1)
+        if len(content) > MAX_SHEET_BYTES:
+            raise BadImages(f"is over {MAX_SHEET_BYTES // 2**20} MB")
+        if suffix == ".parquet":
+            yield _record_rows(_parquet_records(content))
+            return
+        text = content.decode("utf-8-sig")
+        if "\0" in text:
+            raise BadImages("is not UTF-8; save it as 'CSV UTF-8'")
+        if suffix == ".jsonl":
+            yield _record_rows([json.loads(line) for line in text.split("\n") if line.strip()])
+        elif suffix == ".json":
+            yield _record_rows(json.loads(text))
+        else:
+            for delimiter in [each for each in _DELIMITERS if each in text] or ",":
+                yield _text_rows(text, delimiter)
+    except BadImages:
+        raise
+    except UnicodeDecodeError as error:
+        raise BadImages("is not UTF-8; save it as 'CSV UTF-8'") from error
+    except (csv.Error, ValueError, RecursionError, OSError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise BadImages(f"cannot be read ({shown(error)}); save it again") from error
+
+
+def _text_rows(text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _parquet_records(content: bytes) -> list[Any]:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+    if file.metadata.num_rows * file.metadata.num_columns > MAX_SHEET_BYTES // 4:
+        raise BadImages("has too many cells")
+    return file.read().to_pylist()
+
+
+def _record_rows(content: Any) -> list[Row]:
+    """From a list of records or of pairs, or from labels by file name. Other JSON has no rows."""
+    if (
+        isinstance(content, dict)
+        and len(content) == 1
+        and isinstance(inner := next(iter(content.values())), list | dict)
+    ):
+        content = inner
+    if isinstance(content, dict):
+        if all(isinstance(value, dict) for value in content.values()):
+            content = [{"filename": key} | value for key, value in content.items()]
+        else:
+            content = [[key, value] for key, value in content.items()]
+    if not isinstance(content, list):
+        return []
+    if all(isinstance(record, dict) for record in content):
+        heads = list(dict.fromkeys(key for record in content for key in record))[:1100]
+        return [
+            (0, heads),
+            *((line, [_cell(each.get(head)) for head in heads]) for line, each in enumerate(content, 1)),
+        ]
+    return [
+        (line, list(map(_cell, each if isinstance(each, list) else [each]))) for line, each in enumerate(content, 1)
+    ]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return str(value).strip() if isinstance(value, str | int | float) else ""
