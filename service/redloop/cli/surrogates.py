@@ -9,7 +9,7 @@ from rich.progress import Progress
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.reading import images_at
 from redloop.cli.remote.connection import AsJson, group, print_rows, server
-from redloop.errors import BadInput
+from redloop.errors import BadInput, as_bad_input
 from redloop.schemas.inputs import Reading
 
 app = group("Networks that stand in for the target.")
@@ -37,7 +37,7 @@ def train(
 
     with Progress(transient=True) as bar:
         task = bar.add_task("Training", total=1)
-        try:
+        with as_bad_input():
             weights = train_native(
                 torch.from_numpy(labelled.pixels),
                 torch.tensor(labelled.labels),
@@ -46,8 +46,6 @@ def train(
                 seed=seed,
                 progress=lambda share: bar.update(task, completed=share),
             )
-        except ValueError as error:
-            raise BadInput(str(error)) from error
     out.write_bytes(weights)
     print(f"Wrote {out}. Use it with: redloop run ... --surrogate {out}")
 

@@ -1,14 +1,18 @@
-"""Files that jobs take and make. The API stores and serves them, and never opens one."""
+"""Files that jobs take and make. The API stores and serves them, and only a worker decodes one."""
 
 import io
-from typing import BinaryIO
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from redloop.errors import Conflict
 from redloop.queue import jobs
-from redloop.schemas.jobs import REQUEST, NewJob
+from redloop.resources.contents import what_it_holds
+from redloop.schemas.jobs import KINDS, REQUEST, NewJob
+from redloop.schemas.service import JobDetail, JobInput
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import File, Job
@@ -16,7 +20,19 @@ from redloop.store.tables import File, Job
 
 def stored(store: Store, folder: str, name: str, content: BinaryIO) -> File:
     """The blob is written; the row is the caller's to add."""
-    return File(name=name, blob=store.blobs.put(folder, content), bytes=content.seek(0, io.SEEK_END))
+    blob = store.blobs.put(folder, content)
+    return File(name=name, blob=blob, holds=what_it_holds(name, content), bytes=content.seek(0, io.SEEK_END))
+
+
+def examine_older(store: Store) -> None:
+    """Find out what the files hold that were stored before this was recorded."""
+    with store.read() as session:
+        older = session.scalars(select(File).where(File.holds.is_(None))).all()
+    for file in older:
+        with suppress(FileNotFoundError), store.blobs.open(file.blob) as content:
+            holds = what_it_holds(file.name, content)
+            with store.write() as session:
+                session.execute(update(File).filter_by(id=file.id).values(holds=holds))
 
 
 def upload(store: Store, name: str, content: BinaryIO) -> File:
@@ -43,6 +59,31 @@ def start_job(store: Store, request: NewJob) -> int:
     return job.id
 
 
+def job_detail(session: Session, job_id: int) -> JobDetail:
+    job = find(session, Job, job_id)
+    detail = JobDetail.model_validate(job)
+    if job.kind in KINDS and KINDS[job.kind].options is not None:
+        detail.options = job.payload
+        for option, file_id in _file_options(job.kind, job.payload):
+            file = session.get(File, file_id)
+            detail.inputs.append(JobInput(option=option, file_id=file_id, name=file.name if file else None))
+        detail.can_run_again = job.finished_at is not None and all(each.name for each in detail.inputs)
+    return detail
+
+
+def request_again(store: Store, job_id: int) -> NewJob:
+    with store.read() as session:
+        job = job_detail(session, job_id)
+    if job.options is None:
+        raise Conflict("the service started this job, and starts it again when that is needed")
+    if job.finished_at is None:
+        raise Conflict(f"the job is still {job.state}")
+    if not job.can_run_again:
+        gone = next(each for each in job.inputs if each.name is None)
+        raise Conflict(f"its {gone.option}, file {gone.file_id}, has been deleted; start a new job")
+    return REQUEST.validate_python(job.options)
+
+
 def delete_job(store: Store, job_id: int) -> None:
     """With the files that it made. If it is running, it stops."""
     with store.write() as session:
@@ -53,6 +94,15 @@ def delete_job(store: Store, job_id: int) -> None:
             _require_unused(session, file)
         session.delete(job)
     store.blobs.delete(job.folder)
+
+
+def _file_options(kind: str, options: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    for option, value in options.items():
+        if option in KINDS[kind].takes and isinstance(value, int):
+            yield option, value
+        for inner in value if isinstance(value, list) else ():
+            if isinstance(inner, dict):
+                yield from _file_options(kind, inner)
 
 
 def _require_unused(session: Session, file: File) -> None:

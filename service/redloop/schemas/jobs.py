@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from redloop.schemas.evaluations import Dag, Survival, SurvivalCampaign, SurvivalPhotos
 from redloop.schemas.forensics import AttributionTraining, Scoring, WatermarkTraining
+from redloop.schemas.holds import Holds
 
 
 class Lane(StrEnum):
@@ -24,35 +25,17 @@ class Lane(StrEnum):
     EVALUATIONS = "evaluations"
 
 
-class Holds(StrEnum):
-    """What is in a file."""
-
-    PICTURES = "pictures"  # a zip of them
-    PICTURE = "picture"
-    ARRAYS = "arrays"  # .npz or .npy
-    TORCH = "torch"  # from torch.save: images or weights, which only unpickling could tell apart
-    WEIGHTS = "weights"  # safetensors
-    SURROGATE = "surrogate"
-    DETECTOR = "detector"
-    ATTRIBUTION_MODEL = "attribution-model"
-    WATERMARK_MODEL = "watermark-model"
-    ANNOTATIONS = "annotations"
-    SHEETS = "sheets"  # a survival job's results, with its sheets to print
-    RESULTS = "results"  # any other job's
-    TABLE = "table"
-    OTHER = "other"
-
-
 @dataclass(frozen=True)
 class JobKind:
     handler: str  # module:function, from an Attempt to None
     lane: Lane
     options: type[BaseModel] | None = None  # none for a job that only the service starts
+    title: str = ""  # for a kind that is offered in the dashboard's list
     takes: Mapping[str, Sequence[Holds]] = field(default_factory=dict)  # for each option that is a file's id
 
 
-def _evaluation(task: str, options: type[BaseModel], **takes: Sequence[Holds]) -> JobKind:
-    return JobKind(f"redloop_workers.tasks.{task}:run", Lane.EVALUATIONS, options, takes)
+def _evaluation(title: str, task: str, options: type[BaseModel], **takes: Sequence[Holds]) -> JobKind:
+    return JobKind(f"redloop_workers.tasks.{task}:run", Lane.EVALUATIONS, options, title, takes)
 
 
 _PICTURES = [Holds.PICTURES]
@@ -64,10 +47,15 @@ KINDS = {
     "assemble": JobKind("redloop_workers.crafting:assemble", Lane.ROUNDS),
     "read-images": JobKind("redloop_workers.inputs:read_upload", Lane.INPUTS),
     "load-surrogate": JobKind("redloop_workers.tasks.load_surrogate:run", Lane.INPUTS),
-    "watermark-train": _evaluation("watermark_train", WatermarkTraining, images=_PICTURES),
-    "watermark-evaluate": _evaluation("scoring", Scoring, images=_PICTURES, model=[Holds.WATERMARK_MODEL]),
-    "watermark-predict": _evaluation("scoring", Scoring, images=_PICTURES, model=[Holds.WATERMARK_MODEL]),
+    "watermark-train": _evaluation("Watermarks: train", "watermark_train", WatermarkTraining, images=_PICTURES),
+    "watermark-evaluate": _evaluation(
+        "Watermarks: evaluate", "scoring", Scoring, images=_PICTURES, model=[Holds.WATERMARK_MODEL]
+    ),
+    "watermark-predict": _evaluation(
+        "Watermarks: predict", "scoring", Scoring, images=_PICTURES, model=[Holds.WATERMARK_MODEL]
+    ),
     "attribution-train": _evaluation(
+        "Attribution: train",
         "attribution_train",
         AttributionTraining,
         images=_PICTURES,
@@ -75,15 +63,29 @@ KINDS = {
         photos=_PICTURES,
         checkpoint=_WEIGHTS,
     ),
-    "attribution-evaluate": _evaluation("scoring", Scoring, images=_PICTURES, model=[Holds.ATTRIBUTION_MODEL]),
-    "attribution-predict": _evaluation("scoring", Scoring, images=_PICTURES, model=[Holds.ATTRIBUTION_MODEL]),
+    "attribution-evaluate": _evaluation(
+        "Attribution: evaluate", "scoring", Scoring, images=_PICTURES, model=[Holds.ATTRIBUTION_MODEL]
+    ),
+    "attribution-predict": _evaluation(
+        "Attribution: predict", "scoring", Scoring, images=_PICTURES, model=[Holds.ATTRIBUTION_MODEL]
+    ),
     "dag": _evaluation(
-        "dag", Dag, images=_PICTURES, annotations=[Holds.ANNOTATIONS], model=[Holds.DETECTOR, *_WEIGHTS]
+        "Attack a detector with DAG",
+        "dag",
+        Dag,
+        images=_PICTURES,
+        annotations=[Holds.ANNOTATIONS],
+        model=[Holds.DETECTOR, *_WEIGHTS],
     ),
     "survival": _evaluation(
-        "survival", Survival, images=[Holds.PICTURES, Holds.ARRAYS, Holds.TORCH], model=[Holds.SURROGATE]
+        "Survival under transformations",
+        "survival",
+        Survival,
+        images=[Holds.PICTURES, Holds.ARRAYS, Holds.TORCH],
+        model=[Holds.SURROGATE],
     ),
     "survival-photos": _evaluation(
+        "Survival in photographs of the sheets",
         "survival_photos",
         SurvivalPhotos,
         images=[Holds.PICTURES, Holds.PICTURE],
@@ -92,6 +94,18 @@ KINDS = {
     ),
     "survival-campaign": JobKind("redloop_workers.sweep_jobs:run", Lane.EVALUATIONS, SurvivalCampaign),
 }
+
+
+def schema_of(name: str) -> dict[str, Any]:
+    """The JSON schema of a kind's options. A field that is a file's id lists what that file may hold, as `x-takes`."""
+    kind = KINDS[name]
+    assert kind.options is not None
+    schema = kind.options.model_json_schema()
+    schema["properties"]["kind"] = {"const": name, "default": name, "type": "string"}
+    for part in (schema, *schema.get("$defs", {}).values()):
+        for option in kind.takes.keys() & part.get("properties", {}).keys():
+            part["properties"][option]["x-takes"] = list(kind.takes[option])
+    return schema
 
 
 def kinds_in(lane: Lane) -> list[str]:

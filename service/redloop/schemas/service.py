@@ -45,9 +45,24 @@ class JobView(ResponseModel):
     finished_at: datetime | None
 
 
+class JobInput(BaseModel):
+    option: str = Field(examples=["images"])
+    file_id: int
+    name: str | None = Field(description="Null once the file has been deleted")
+
+
 class JobDetail(JobView):
     log: str
     result: dict[str, Any] | None
+    options: dict[str, Any] | None = Field(None, description="The request that started it, if one did")
+    inputs: list[JobInput] = []  # noqa: RUF012
+    can_run_again: bool = False
+
+
+class JobKindView(BaseModel):
+    kind: str
+    title: str
+    options: dict[str, Any] = Field(description="A JSON schema. `x-takes` lists what a field's file may hold")
 
 
 class WorkerView(ResponseModel):

@@ -21,8 +21,9 @@ from redloop.schemas.campaigns import CallView
 from redloop.schemas.evaluations import SurvivalCampaign
 from redloop.schemas.fields import PLAIN_TEXT, Name
 from redloop.schemas.forensics import FileView, SubmissionRequest, VerdictView
-from redloop.schemas.jobs import NewJob
-from redloop.schemas.service import JobDetail, Page
+from redloop.schemas.holds import Holds
+from redloop.schemas.jobs import KINDS, NewJob, schema_of
+from redloop.schemas.service import JobDetail, JobKindView, Page
 from redloop.store import find
 from redloop.store.tables import File, Job, Verdict
 
@@ -30,9 +31,17 @@ router = APIRouter(tags=["files and jobs"])
 
 
 @router.get("/files")
-def list_files(pager: Paged, job_id: FilterId = None, search: Search = None) -> Page[FileView]:
+def list_files(
+    pager: Paged,
+    job_id: FilterId = None,
+    search: Search = None,
+    holds: Annotated[list[Holds] | None, Query(description="Only files that hold one of these")] = None,
+) -> Page[FileView]:
     """Newest first."""
+    files.examine_older(pager.store)
     query = matching(select(File), job_id=job_id).where(named(File.name, search)).order_by(File.id.desc())
+    if holds:
+        query = query.where(File.holds.in_(holds))
     return pager.page(query, lambda row: FileView.model_validate(row.File))
 
 
@@ -44,6 +53,7 @@ def upload_file(name: Name, content: Upload, store: TheStore) -> FileView:
 
 @router.get("/files/{file_id}")
 def get_file(file_id: PathId, store: TheStore) -> FileView:
+    files.examine_older(store)
     with store.read() as session:
         return FileView.model_validate(find(session, File, file_id))
 
@@ -74,11 +84,25 @@ def submit_file(file_id: PathId, wanted: SubmissionRequest, store: TheStore) -> 
     return CallView.model_validate(single.submit_table(store, wanted.target_id, store.blobs.get(file.blob)))
 
 
+@router.get("/job-kinds")
+def list_job_kinds() -> list[JobKindView]:
+    """The jobs that can be started on files, with their options."""
+    return [
+        JobKindView(kind=name, title=kind.title, options=schema_of(name)) for name, kind in KINDS.items() if kind.title
+    ]
+
+
 @router.post("/jobs", status_code=201, dependencies=OPERATOR)
 def start_job(request: NewJob, store: TheStore) -> JobDetail:
     """When it is done, `result` has its figures, and /files?job_id= lists what it made."""
     job_id = sweeps.start(store, request) if isinstance(request, SurvivalCampaign) else files.start_job(store, request)
     return get_job(job_id, store)
+
+
+@router.post("/jobs/{job_id}/again", status_code=201, dependencies=OPERATOR)
+def run_job_again(job_id: PathId, store: TheStore) -> JobDetail:
+    """Start a new job with the inputs and options of one that has ended."""
+    return start_job(files.request_again(store, job_id), store)
 
 
 @router.delete("/jobs/{job_id}", status_code=204, dependencies=OPERATOR)

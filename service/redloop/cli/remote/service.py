@@ -56,7 +56,7 @@ def upload_file(path: Annotated[Path, typer.Argument(exists=True, help="A folder
 @file.command("list")
 def list_files(job: int | None = None, as_json: AsJson = False) -> None:
     """Newest first."""
-    print_rows(server().files(job_id=job), "id name bytes job_id created_at", as_json=as_json)
+    print_rows(server().files(job_id=job), "id name holds bytes job_id created_at", as_json=as_json)
 
 
 @file.command()
