@@ -1,0 +1,94 @@
+"""The directions among which the target's gradient is sought."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+CELLS = 14  # along each side
+_SKETCH = 1024
+
+# From red, green and blue to brightness and two differences of colour. The rows are orthonormal.
+_OPPONENTS = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]) / torch.tensor([[3.0], [2], [6]]).sqrt()
+
+# Prior variances of the weights. A field's reach is in cells.
+TUNE = dict(whole=0.25, each=0.15, colour=0.1, wide=0.15, near=0.3, cell=0.5, own=1.0)
+
+
+def unit(values: Tensor) -> Tensor:
+    return values / values.norm().clamp(min=1e-20)
+
+
+class Basis:
+    """Unit maps B, cut by colour and cell. A gradient is g = sum of w[m, c, cell] B[m, c, cell], with w ~ N(mean, S).
+
+    S says that weights which share a map, a colour or a neighbourhood tend to move together.
+    """
+
+    def __init__(self, maps: Sequence[Tensor], weights: Sequence[float]) -> None:
+        self._shape = maps[0].shape
+        cut = torch.stack([self._cut(unit(each)) for each in maps], 2)  # C x cells x M x pixels
+        self._gram = cut @ cut.mT
+        # Scaled, so that half precision keeps the small values.
+        self._cut_maps = (cut * 256).half()
+        self.mean = torch.tensor(weights, dtype=torch.float32).expand(cut.shape[:3])
+        self.mean = self.mean / self.length(self.mean)
+
+    def features(self, changes: Sequence[Tensor]) -> Tensor:
+        """Q x C x cells x M: each change's product with each piece."""
+        cut = torch.stack([self._cut(each) for each in changes], 3)
+        return (self._cut_maps.float() @ cut).permute(3, 0, 1, 2) / 256
+
+    def features_of(self, weights: Tensor) -> Tensor:
+        """Of the change that these weights make."""
+        return (self._gram * weights[..., None, :]).sum(-1)
+
+    def length(self, weights: Tensor) -> float:
+        return max(float((weights * self.features_of(weights)).sum()), 1e-30) ** 0.5
+
+    def change(self, weights: Tensor) -> Tensor:
+        channels, height, width = self._shape
+        cut = (weights[:, :, None] @ self._cut_maps.float()) / 256
+        joined = cut.view(channels, CELLS, CELLS, height // CELLS, width // CELLS).transpose(2, 3).reshape(channels, -1)
+        return (_OPPONENTS.T @ joined if channels == 3 else joined).view(self._shape)
+
+    def covariance(self, features: Tensor) -> Tensor:
+        """S times each of Q x C x cells x M."""
+        shares = self.mean[0, 0].abs()
+        shares = shares / shares.norm()
+        spread = (shares.square() + 0.15).sqrt() * TUNE["own"]
+        together = (features * shares).sum(3, keepdim=True)
+        apart = features * spread
+        result = torch.zeros_like(features)
+        for part, scale, whole in ((together, shares, TUNE["whole"]), (apart, spread, TUNE["each"])):
+            grey = part.sum(1, keepdim=True)
+            fields = _fields(TUNE["wide"], TUNE["near"], TUNE["cell"]) @ (grey + 0.5 * part).transpose(0, 2).flatten(1)
+            fields = fields.view(part.transpose(0, 2).shape).transpose(0, 2)
+            result += scale * (fields + (whole * grey + TUNE["colour"] * part).sum(2, keepdim=True))
+        return result
+
+    def _cut(self, change: Tensor) -> Tensor:
+        channels, height, width = self._shape
+        flat = _OPPONENTS @ change.reshape(3, -1) if channels == 3 else change
+        cells = flat.reshape(channels, CELLS, height // CELLS, CELLS, width // CELLS).transpose(2, 3)
+        return cells.reshape(channels, CELLS**2, -1)
+
+
+def sketch(change: Tensor) -> Tensor:
+    """A count sketch: a short vector that keeps the distances between changes."""
+    folded = pad(change.flatten(), [0, -change.numel() % _SKETCH]).view(-1, _SKETCH)
+    return (folded * _signs()[: len(folded)]).sum(0)
+
+
+@cache
+def _signs() -> Tensor:
+    return torch.randn(512, _SKETCH, generator=torch.Generator().manual_seed(0)).sign()
+
+
+@cache
+def _fields(wide: float, near: float, cell: float) -> Tensor:
+    places = torch.cartesian_prod(*[torch.arange(float(CELLS))] * 2)
+    squares = torch.cdist(places, places).square()
+    return wide * (-squares / 18).exp() + near * (-squares / 2).exp() + cell * torch.eye(CELLS**2)

@@ -1,0 +1,98 @@
+"""Which of a surrogate's classes stand for the target's: by number or name where the replies agree, or else learnt."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from timm.data.imagenet_info import ImageNetInfo
+from torch import Tensor
+from torch.nn.functional import logsigmoid, normalize, pad
+
+from redloop_models.core.outputs import OutputSpace, class_key
+from redloop_models.surrogates import Surrogate
+
+TRAITS = 48
+_IMAGENET = 1000
+_LEFT_OUT = -1e4
+_SHARPNESS = 4.0
+_RIDGE = 0.1
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A margin of a surrogate's logits z: logsumexp(z + rising) - logsumexp(z + falling)."""
+
+    rising: Tensor
+    falling: Tensor
+
+    def margin(self, logits: Tensor) -> Tensor:
+        return (logits + self.rising).logsumexp(0) - (logits + self.falling).logsumexp(0)
+
+
+class Vocabulary:
+    """One surrogate's classes."""
+
+    def __init__(self, surrogate: Surrogate) -> None:
+        self.size, self._head = surrogate.classes, surrogate.head.weight
+
+    def namesakes(self, space: OutputSpace, column: int) -> list[int]:
+        """Those with the name of one of the target's classes, or else with its number."""
+        name = space.names[column] if column < len(space.names) else ""
+        if self.size == _IMAGENET and (named := _imagenet_names().get(_plain(name))):
+            return named
+        if (number := _plain(name).removeprefix("label ").removeprefix("class ")).isdecimal():
+            return [int(number)] if int(number) < self.size else []
+        extra = space.classes - self.size  # some put a background class first
+        numbered = (space.complete or not name) and extra <= (self.size == _IMAGENET)
+        return [column - max(extra, 0)] if numbered and max(extra, 0) <= column < space.classes else []
+
+    def leading(self, logits: Tensor) -> Tensor:
+        """The classes that it would not be surprised to hear of."""
+        return logits.topk(min(max(self.size // 50, 1), 20)).indices
+
+    def traits(self, logits: Tensor) -> Tensor:
+        """What it sees in a picture, as a point among its classes."""
+        return normalize((logits * 3 / logits.std().clamp(min=1e-6).nan_to_num(1)).softmax(0) @ self._places, dim=0)
+
+    def named_contest(self, rising: list[int], falling: list[int]) -> Contest:
+        """A side with no classes is all those that the other lacks."""
+        up, down = torch.zeros(2, self.size, dtype=torch.bool)
+        up[rising], down[falling] = True, True
+        up, down = up if rising else ~down, down if falling else ~up
+        return Contest(_LEFT_OUT * ~up, _LEFT_OUT * ~down)
+
+    def learnt_contest(self, traits: Tensor, margins: Tensor, generator: np.random.Generator) -> Contest:
+        """Ridge regression of the target's margins on pictures' traits says which side each class is on."""
+        gram = traits @ traits.T + _RIDGE * torch.eye(len(traits))
+        lead = self._places @ (traits.T @ torch.linalg.solve(gram, margins))
+        doubt = self._places @ torch.from_numpy(generator.standard_normal(TRAITS, np.float32))
+        lead = _SHARPNESS * (lead / lead.std().clamp(min=1e-9).nan_to_num(1) + 0.1 * doubt)
+        # The rising side keeps to the best of the classes, since most that are merely untried will not do.
+        return Contest(logsigmoid(lead - lead.quantile(0.9)), logsigmoid(-lead))
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """Classes x TRAITS, from the head's principal components. Classes that look alike lie close."""
+        head = self._head.detach().float().cpu().nan_to_num(0, 0, 0)
+        head = normalize(head - head.mean(0))
+        variances, components = torch.linalg.eigh(head.T @ head if len(head) > head.shape[1] else head @ head.T)
+        variances, components = variances[-TRAITS:].clamp(min=0), components[:, -TRAITS:]
+        places = head @ components if len(head) > head.shape[1] else components * variances.sqrt()
+        # Broad likeness, such as being an animal, counts for more than fine.
+        return pad(normalize(places * variances.sqrt()), [0, TRAITS - places.shape[1]])
+
+
+def _plain(name: str) -> str:
+    return class_key(name).replace("_", " ")
+
+
+@cache
+def _imagenet_names() -> dict[str, list[int]]:
+    info, classes = ImageNetInfo(), defaultdict(list)
+    for index in range(_IMAGENET):
+        synset, description = info.index_to_label_name(index), info.index_to_description(index)
+        for name in {synset, description, f"{synset} {description}", *description.split(",")}:
+            classes[_plain(name)].append(index)
+    return dict(classes)

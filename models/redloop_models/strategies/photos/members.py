@@ -1,0 +1,97 @@
+"""The default surrogates, with backward passes that are altered so that their gradients transfer better."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from redloop_models.surrogates import Surrogate, load_timm
+
+
+@dataclass(frozen=True)
+class Member:
+    surrogate: Surrogate
+    family: int  # the gradients of a family are summed, and the replies weigh the sums
+    patched: bool = False  # a transformer, whose gradient transfers only where its patches lie as the target's do
+
+
+def default_members() -> tuple[list[Member], list[str]]:
+    """Those that can be loaded, and a note on each of the others."""
+    members, notes = [], []
+    for name in _DEFAULTS:
+        try:
+            members.append(_load(name))
+        except ValueError as error:
+            notes.append(f"{error} The search went on without that surrogate, so its distances may be larger.")
+    return members, notes
+
+
+def _damp_branches(network: nn.Module, factor: float = 0.6) -> None:
+    """Less gradient through residual branches, and so more through their shortcuts (Wu et al., ICLR 2020)."""
+    for block in network.modules():
+        if getattr(block, "has_skip", True):
+            for name, child in block.named_children():
+                if name.startswith("drop_path"):
+                    child.register_forward_hook(partial(_damp, factor))
+
+
+def _damp(factor: float, module: nn.Module, inputs: object, output: Tensor) -> None:
+    if output.requires_grad:
+        output.register_hook(lambda gradient: gradient * factor)
+
+
+def _hold_attention(network: nn.Module) -> None:
+    """No gradient through the attention weights (Wei et al., AAAI 2022)."""
+    _damp_branches(network)
+    for name, module in network.named_modules():
+        if name.endswith(("q_norm", "k_norm")):
+            module.register_forward_hook(lambda module, inputs, output: output.detach())
+
+
+def _soften_relus(network: nn.Module) -> None:
+    for name, module in list(network.named_modules()):
+        if isinstance(module, nn.ReLU):
+            network.set_submodule(name, _SoftBackwardReLU())
+
+
+class _SoftStep(torch.autograd.Function):
+    """A ReLU whose derivative is a sigmoid, a quarter as wide as its channel's typical value."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        context.save_for_backward(values)
+        return values.relu()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (values,) = context.saved_tensors
+        typical = values[..., ::2, ::2].abs().mean((2, 3), keepdim=True).clamp(min=1e-6)
+        return (values * (5 / typical)).sigmoid_().mul_(gradient)
+
+
+class _SoftBackwardReLU(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return _SoftStep.apply(values)
+
+
+_DEFAULTS: dict[str, Callable[[nn.Module], None] | None] = {
+    "efficientnet_b0.ra_in1k": _damp_branches,
+    "mobilenetv3_large_100.ra_in1k": None,
+    "convnext_atto.d2_in1k": _damp_branches,
+    "resnet18.a1_in1k": _soften_relus,
+    "deit_tiny_patch16_224.fb_in1k": _hold_attention,
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": _hold_attention,
+}
+
+
+@cache
+def _load(name: str) -> Member:
+    surrogate = deepcopy(load_timm(name))  # other campaigns share the original
+    if alter := _DEFAULTS[name]:
+        alter(surrogate)
+    patched = "patch" in name
+    return Member(surrogate, family=int(patched), patched=patched)

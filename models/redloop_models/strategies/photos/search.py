@@ -1,0 +1,189 @@
+"""One image's next candidates: along the best guess of the gradient, with a probe added, as far as the boundary."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from redloop_models.core.history import History
+from redloop_models.core.outputs import filled
+from redloop_models.strategies.photos.basis import TUNE, Basis, sketch
+from redloop_models.strategies.photos.boundary import Boundary, Replies
+from redloop_models.strategies.photos.canvas import Canvas
+from redloop_models.strategies.spending import counts_levels
+
+TUNE.update(probe=0.3, lprobe=0.5, first=0.003, finish=2)
+_WINDOW = 48  # rows
+_LONGEST = 0.5
+_LABEL_NOISE = 0.1  # of the way to the boundary, on a noisy target
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A change that was sent, as a basis sees it."""
+
+    features: Tensor
+    sketch: Tensor
+    length: float
+    size: float  # its L2 norm in the frame
+
+
+@dataclass
+class Stage:
+    """A basis, which holds until the surrogates are asked again, and the traces of recent rows in it."""
+
+    number: int
+    basis: Basis
+    traces: dict[int, Trace] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    weights: Tensor
+    gain: float
+    length: float
+
+
+def example_row(history: History, image: int) -> int:
+    """Its smallest example, or else its smallest substitute; -1 if it has neither."""
+    return int(history.best_row[image] if history.best_row[image] >= 0 else history.substitute_row[image])
+
+
+def leading_row(history: History, image: int) -> int:
+    """The row to go on from: an example, or else the latest, which may be the clean one."""
+    row = example_row(history, image)
+    return row if row >= 0 else int(history.rows_of(image)[-1])
+
+
+def first_length(history: History) -> float:
+    return TUNE["first"] * (1.5 if history.labels_only else 1) * (1.3 if history.task.distance.name == "linf" else 1)
+
+
+class ImageSearch:
+    def __init__(self, history: History, image: int, canvas: Canvas, stage: Stage) -> None:
+        self._history, self._image, self._canvas, self._basis = history, image, canvas, stage.basis
+        rows = history.rows_of(image)
+        self._clean, self._lead = int(rows[0]), leading_row(history, image)
+        self._fooled = example_row(history, image) >= 0
+        self._rows = sorted({*rows[1:][-_WINDOW:].tolist(), self._lead} - {self._clean})
+        stage.traces = {row: stage.traces.get(row) or self._trace(*canvas.change_of(row)) for row in self._rows}
+        self._traces = stage.traces
+        self._short = max(history.clearance - history.rows["margin"][self._clean], 1e-3)
+
+    @property
+    def gradient(self) -> Tensor:
+        return self._basis.change(self._boundary.weights if self._rows else self._basis.mean)
+
+    def propose(self, count: int, turns: float, radius: float, generator: np.random.Generator) -> list[Proposal]:
+        """`turns` is how many rounds it can still expect, this one included. `radius` is the norm worth reaching."""
+        if not self._rows:
+            return [self._first(place) for place in range(count)]
+        basis, history = self._basis, self._history
+        closing = turns <= TUNE["finish"] + 2 * history.labels_only
+        near = self._fooled or len(self._rows) > 3
+        bracketed = not history.labels_only or len(self._rows) > 3
+        directions, proposals = [self._boundary.weights / basis.length(self._boundary.weights)], []
+        for place in range(count):
+            weights = directions[0]
+            probing = place > (2 if closing else 0) or (near and bracketed and not closing)
+            if probing:
+                start = torch.from_numpy(generator.standard_normal(weights.shape, np.float32))
+                directions.append(self._boundary.probe(start, [weights, *directions[1:][-8:]]))
+                weights = weights + TUNE["lprobe" if history.labels_only else "probe"] * directions[-1]
+            caution = 0 if probing else ((0.8 if turns <= 1.5 else 0.3) - place)
+            proposals.append(self._aimed(weights, caution, *self._limits(probing, turns, place, radius)))
+        return proposals
+
+    def _first(self, place: int) -> Proposal:
+        length = self._allowed(first_length(self._history) * 1.8 ** ((place + 1) // 2 * (-1) ** (place + 1)))
+        return Proposal(self._basis.mean, self._canvas.rehearse(self.gradient, length)[0], length)
+
+    def _limits(self, probing: bool, turns: float, place: int, radius: float) -> tuple[float, float]:
+        """The shortest and the longest change to try."""
+        history, lead = self._history, self._traces[self._lead].length
+        if not self._fooled or (history.ramming[self._image] and history.best_row[self._image] >= 0):
+            haste = max(1, 3.5 / max(turns, 1)) * 1.3**place
+            least = 1.8 if history.labels_only or not self._replies.exact[-1] else 1.15
+            return lead * least * math.sqrt(haste), lead * 2.5 * haste
+        if counts_levels(history) and history.task.medium.jpeg_quality is None:
+            return 0.4 * lead, lead - 1 / 255
+        longest = lead * (1.15 if probing and history.best_row[self._image] >= 0 else 0.997)
+        if not probing:
+            longest = min(longest, lead * radius / history.rows["norm"][self._lead])
+        return min(0.35 * lead, longest), longest
+
+    def _aimed(self, weights: Tensor, caution: float, shortest: float, longest: float) -> Proposal:
+        """At the length where the boundary is expected, plus `caution` deviations."""
+        direction, length, slope = self._basis.change(weights), self._distance, 1.0
+        tried: list[tuple[float, float]] = []
+        for _ in range(3):
+            length = self._allowed(min(max(length, shortest), longest))
+            if tried and math.isclose(length, tried[-1][0], rel_tol=0.002):
+                break
+            gain, arriving = self._canvas.rehearse(direction, length)
+            trace = self._trace(arriving, length)
+            mean, deviation = self._boundary.predict(trace.features / self._unit, trace.sketch / self._unit)
+            excess = mean - 1 - caution * min(deviation, 0.15) - (0.003 if self._fooled else 0.1)
+            slope = (excess - tried[-1][1]) / math.log(length / tried[-1][0]) if tried else slope
+            tried.append((length, excess))
+            length *= math.exp(-np.clip(excess / max(slope, 0.3), -1, 1))
+        return Proposal(weights, gain, tried[-1][0])
+
+    def _allowed(self, length: float) -> float:
+        history = self._history
+        length = float(
+            np.fmin(min(length, _LONGEST), history.pinned_epsilon[self._image] / history.diagonals[self._image])
+        )
+        return max(round(length * 255), 1) / 255 if counts_levels(history) else max(length, 1e-7)
+
+    def _trace(self, change: Tensor, length: float) -> Trace:
+        return Trace(self._basis.features([change])[0], sketch(change), max(length, 1e-7), float(change.norm()))
+
+    def _progress(self, rows: list[int]) -> np.ndarray:
+        history = self._history
+        if history.labels_only:
+            return 2.0 * history.fooled(np.array(rows))
+        wanted = np.fmax(history.clearance, history.pinned_kappa[self._image])
+        return 1 + (history.rows["margin"][rows] - wanted) / (self._short + wanted - history.clearance)
+
+    @cached_property
+    def _distance(self) -> float:
+        """A rough length of the change that reaches the boundary. It sets the scale of the prior."""
+        lead = self._traces[self._lead].length
+        if not self._history.labels_only:
+            return lead / float(np.clip(self._progress([self._lead])[0], 0.3, 2.5))
+        if not self._fooled:
+            return 1.8 * lead
+        failures = [trace.length for trace in self._traces.values() if trace.length < lead]
+        return math.sqrt(lead * max(failures, default=lead / 3))
+
+    @cached_property
+    def _unit(self) -> float:
+        """That distance, as a product with the prior's gradient."""
+        lead = self._traces[self._lead]
+        along = max(float((lead.features * self._basis.mean).sum()), 0.5 * lead.size, 1e-6)
+        return along * self._distance / lead.length
+
+    @cached_property
+    def _replies(self) -> Replies:
+        history, rows = self._history, self._rows
+        scores = history.scores(rows)
+        references = np.full(len(rows), history.references[self._image])
+        sides = np.stack(history.task.criterion.contrast(filled(scores), references), axis=1)
+        # A class that was left out has no margin, and nor has a score that is stuck at the end of its range.
+        stuck = history.rows["margin"][rows] == history.rows["margin"][self._clean]
+        exact = ~(np.isnan(np.take_along_axis(scores, sides, 1)).any(axis=1) | stuck | history.labels_only)
+        return Replies(
+            features=torch.stack([self._traces[row].features for row in rows]) / self._unit,
+            sketches=torch.stack([self._traces[row].sketch for row in rows]) / self._unit,
+            progress=torch.from_numpy(self._progress(rows)),
+            exact=torch.from_numpy(exact),
+            noise=_LABEL_NOISE * history.target.noisy if history.labels_only else history.noise / self._short,
+        )
+
+    @cached_property
+    def _boundary(self) -> Boundary:
+        return Boundary(self._basis, self._replies)

@@ -1,0 +1,57 @@
+"""How the slots that are left are shared among the images."""
+
+import math
+
+import numpy as np
+
+from redloop_models.core.history import History
+from redloop_models.strategies.photos.basis import TUNE
+from redloop_models.strategies.spending import aims, deserving, round_size
+
+TUNE.update(share=0.7)
+_FEWEST = 5  # answers that it takes to find any image's boundary
+_PACE = 48  # rounds
+
+
+def shares(history: History) -> np.ndarray:
+    """N: the slots that each image can still expect. Those with the largest distance have the most to lose."""
+    able, aim = deserving(history), aims(history)
+    distance, fooled = history.best_norm / history.diagonals, np.isfinite(history.best_norm)
+    if not able.any():
+        return np.zeros(len(able))
+    typical = np.median(distance[able & fooled]) if (able & fooled).any() else 1
+    worth = np.clip(distance / max(typical, 1e-12), 0.1, 6) ** TUNE["share"]
+    # Against a radius, it is the image that is nearly inside which can change the count.
+    against_radius = fooled & np.isfinite(aim) & (aim > 0)
+    worth[against_radius] = np.maximum(aim[against_radius] / history.best_norm[against_radius], 0.1)
+    worth, spent = np.where(able, worth, 0), history.answers
+    least = np.where(able, np.maximum(_FEWEST - spent, 2 * ~fooled), 0)
+    if least.sum() >= history.slots_left:
+        return least * history.slots_left / least.sum()
+    low, high = 0.0, (history.slots_left + spent.max()) / worth[able].min()
+    for _ in range(50):
+        level = (low + high) / 2
+        enough = np.maximum(level * worth - spent, least).sum() >= history.slots_left
+        low, high = (low, level) if enough else (level, high)
+    return np.maximum(high * worth - spent, least)
+
+
+def allot(history: History, share: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
+    """N each: an image's slots in this round, and the rounds in which it can still expect one, this one included."""
+    size = min(round_size(history, slots), math.ceil(share.sum() - 1e-6))
+    allowance, counts = history.allowance, np.zeros(len(share), np.int64)
+    # Unless rounds are scarce, each answer is heard before the image's next candidate is made.
+    scarce = allowance.rounds is not None or round_size(history, allowance.width + 1) > allowance.width
+    most = np.ceil(share - 1e-6) if scarce else np.minimum(np.ceil(share - 1e-6), 1 + history.answers // _PACE)
+    rounds = math.ceil(history.slots_left / allowance.width) if scarce else math.inf
+    # An image's first slot goes before any other's second where it has no example, or needs to close in on one.
+    urgent = (history.answers < _FEWEST) | ~np.isfinite(history.best_norm) | ((rounds <= 2) & (share >= 1))
+    for _ in range(size):
+        claim = np.where(counts < most, share / (counts + 0.5), 0)
+        claim[urgent & (counts == 0) & (most > 0)] += 1e6 + 1e6 / (
+            1 + history.answers[urgent & (counts == 0) & (most > 0)]
+        )
+        if not claim.any():
+            break
+        counts[claim.argmax()] += 1
+    return counts, np.minimum(share / (1 if scarce else np.maximum(counts, 1)), rounds)

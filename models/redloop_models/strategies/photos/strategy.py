@@ -1,0 +1,174 @@
+"""The photo search as a strategy: which images get slots, and when the surrogates are asked again."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from redloop_models.core.history import History
+from redloop_models.core.strategy import Plan, Progress, State, unwatched
+from redloop_models.strategies.base import TorchStrategy
+from redloop_models.strategies.photos.basis import TUNE, Basis, unit
+from redloop_models.strategies.photos.canvas import Canvas
+from redloop_models.strategies.photos.classes import Vocabulary
+from redloop_models.strategies.photos.committee import Committee
+from redloop_models.strategies.photos.last_resorts import donor_blend, plain_maps
+from redloop_models.strategies.photos.lessons import Lessons
+from redloop_models.strategies.photos.members import Member, default_members
+from redloop_models.strategies.photos.search import ImageSearch, Proposal, Stage, example_row, first_length, leading_row
+from redloop_models.strategies.photos.shares import allot, shares
+from redloop_models.strategies.spending import aims
+
+TUNE.update(fresh=0.7, passes=3, stage=8, rate=0.65)
+_HELD = 128  # images whose stage is kept in memory, at about 3 MB each
+_FAMILIES = 3  # of the user's surrogates
+_STUBBORN = 8  # answers with no example
+
+# Columns of the state's `stages`. Passes are through the committee.
+_NUMBER, _ANSWERS, _PASSES_BEFORE, _PASSES, _FOOLED = range(5)
+
+
+class PhotoSearch(TorchStrategy):
+    """Gradients are too large to store each round. A process that lacks them takes them again, at the best example."""
+
+    _history: History | None = None
+    _stages: dict[int, Stage]
+    _proposals: dict[tuple[int, int], list[Proposal]]  # by round and image
+
+    def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
+        stages = state["stages"].numpy().copy() if "stages" in state else np.zeros((len(history.open), 5), np.int64)
+        share = shares(history)
+        # Images whose gradients are in memory finish their stage before others begin.
+        waiting = np.argsort(np.where(share > 0, stages[:, _NUMBER], np.inf), kind="stable")[max(_HELD, slots) :]
+        counts, turns = allot(history, np.where(np.isin(np.arange(len(share)), waiting), 0, share), slots)
+        images = np.flatnonzero(counts).tolist()
+        lessons = self._lessons(history, state)
+        lessons.witness([image for image in images if not stages[image, _NUMBER]][:16])
+
+        epsilon = np.where(np.isfinite(history.best_norm), history.best_norm, np.nan)
+        self._proposals = {}
+        for place, image in enumerate(images):
+            progress(place / len(images))
+            self._advance(history, image, stages[image], share[image])
+            proposals = self._propose(history, image, stages[image], counts[image], turns[image], lessons)
+            epsilon[image] = proposals[0].length * history.diagonals[image]
+        members, notes = self._members
+        return Plan(
+            image=np.repeat(np.arange(len(counts)), counts),
+            epsilon=epsilon,
+            kappa=np.fmax(history.pinned_kappa, history.clearance),
+            state={"stages": torch.from_numpy(stages), "turns": torch.from_numpy(turns), **lessons.state},
+            method="photo search" + (" by labels" if history.labels_only else ""),
+            surrogates=tuple(member.surrogate.name for member in members),
+            notes=tuple(notes),
+        )
+
+    def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterable[np.ndarray]:
+        slots = range(len(plan.image))[part]
+        for done, slot in enumerate(slots):
+            progress(done / len(slots))
+            image = int(plan.image[slot])
+            own, turns = np.flatnonzero(plan.image == image), float(plan.state["turns"][image])
+            if slot == own[0] and (blend := donor_blend(history, image, turns)) is not None:
+                yield blend
+                continue
+            if self._history is not history or (history.rounds_spent, image) not in self._proposals:
+                record = plan.state["stages"][image].numpy()
+                self._propose(history, image, record, len(own), turns, self._lessons(history, plan.state))
+            proposal = self._proposals[history.rounds_spent, image][slot - own[0]]
+            yield Canvas(history, image).candidate(self._stages[image].basis.change(proposal.weights), proposal.gain)
+
+    def _propose(
+        self, history: History, image: int, record: np.ndarray, count: int, turns: float, lessons: Lessons
+    ) -> list[Proposal]:
+        canvas = Canvas(history, image)
+        search = ImageSearch(history, image, canvas, self._stage(history, image, canvas, record, lessons))
+        proposals = search.propose(count, turns, aims(history)[image], self._generator(history, image))
+        self._proposals[history.rounds_spent, image] = proposals
+        return proposals
+
+    def _advance(self, history: History, image: int, stage: np.ndarray, share: float) -> None:
+        """Begin a new stage if one is due, and the image's answers have earned the computation."""
+        answers, fooled = history.answers[image], example_row(history, image) >= 0
+        since, spent = answers - stage[_ANSWERS], stage[_PASSES_BEFORE] + stage[_PASSES]
+        earned = int(self.effort * TUNE["rate"] * (answers + min(share + 1, 8)) - spent)
+        passes = min(earned, math.ceil(self.effort * TUNE["passes"]))
+        if not stage[_NUMBER]:
+            passes = max(min(passes, math.ceil(2 * self.effort)), 1)
+        elif fooled and share < 3:
+            return
+        else:
+            settled = fooled and stage[_FOOLED]
+            lasts = min(max(TUNE["stage"], answers // 3), 32) if settled else 2 if not fooled else 1
+            if since < lasts or passes < 1:
+                return
+        stage[:] = stage[_NUMBER] + 1, answers, spent, passes, fooled
+
+    def _stage(self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: Lessons) -> Stage:
+        if self._history is not history:
+            self._history, self._stages, self._proposals = history, {}, {}
+        stage = self._stages.pop(image, None)
+        if stage is None or stage.number != record[_NUMBER]:
+            stage = Stage(int(record[_NUMBER]), self._basis(history, image, canvas, record, lessons, stage))
+        self._stages[image] = stage
+        if len(self._stages) > max(_HELD, history.allowance.width):
+            del self._stages[next(iter(self._stages))]
+        return stage
+
+    def _basis(
+        self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: Lessons, last: Stage | None
+    ) -> Basis:
+        """What has been found so far, and the surrogates' gradients where that leads."""
+        generator, lead = self._generator(history, image, 1), leading_row(history, image)
+        before, passes = int(record[_PASSES_BEFORE]), int(record[_PASSES])
+        found, length = None, first_length(history)
+        if lead != history.rows_of(image)[0]:
+            found, length = canvas.change_of(lead)
+            if last is not None:
+                gradient = ImageSearch(history, image, canvas, last).gradient
+                # A blend with another picture lies outside the last basis.
+                found = gradient if (unit(gradient) * unit(found)).sum() > 0.2 else found
+        fresh = TUNE["fresh"] * math.sqrt(passes / max(before, 1))
+        gathered = math.sqrt(passes * len(self._committee.members))
+
+        def point(total: Tensor | None) -> Tensor:
+            parts = [] if found is None else [unit(found)]
+            parts += [] if total is None else [total * fresh / max(gathered, float(total.norm()))]
+            return canvas.near(torch.stack(parts).sum(0), length) if parts else canvas.picture
+
+        contests = lessons.contests(image, lead, generator)
+        maps = self._committee.gradients(point, contests, range(before, before + passes), generator)
+        total = float(torch.stack(maps).sum(0).norm()) if maps else 0
+        weights = [float(each.norm()) / max(total, 1e-9) for each in maps]
+        if not total or (example_row(history, image) < 0 and history.answers[image] > _STUBBORN):
+            plain = plain_maps(canvas.picture, generator)
+            maps, weights = maps + plain, weights + [0.1 if total else 0.6] * len(plain)
+        if found is None:
+            return Basis(maps, weights)
+        return Basis([*maps, found], [*(fresh * each for each in weights), 1])
+
+    def _lessons(self, history: History, state: State) -> Lessons:
+        # What one set of surrogates saw is of no use to another, as after a download that failed only once.
+        same = len(state.get("lesson_votes", ())) == len(self._committee.members)
+        return Lessons(history, self._committee, self._vocabularies, state if same else {})
+
+    def _generator(self, history: History, image: int, purpose: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed % 2**64, history.rounds_spent, image, purpose])
+
+    @cached_property
+    def _members(self) -> tuple[list[Member], list[str]]:
+        if self.surrogates:
+            return [Member(each, place % _FAMILIES) for place, each in enumerate(self.surrogates)], []
+        return default_members()
+
+    @cached_property
+    def _committee(self) -> Committee:
+        return Committee([replace(each, surrogate=each.surrogate.on(self.device)) for each in self._members[0]])
+
+    @cached_property
+    def _vocabularies(self) -> list[Vocabulary]:
+        return [Vocabulary(member.surrogate) for member in self._committee.members]
