@@ -9,17 +9,18 @@ from functools import lru_cache, partial
 from typing import Any, BinaryIO, Protocol, Self, cast
 
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from redloop.errors import Conflict
-from redloop.schemas.inputs import ClassCount, DatasetDetails, NewDataset
+from redloop.errors import Conflict, NotFound
+from redloop.schemas.inputs import ClassCount, DatasetDetails, DatasetImage, DatasetView, NewDataset
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Campaign, Dataset, Job
 from redloop_models.core.labelling import Labelling
 from redloop_models.core.packing import PackedImages, Shape
-from redloop_models.core.pictures import from_levels
+from redloop_models.core.pictures import from_levels, to_levels
 
 _CACHE_BYTES = 256 * 2**20
 _DIGESTED = {"ids", "names", "labels", "class_names"}
@@ -109,6 +110,32 @@ def find_or_add(store: Store, name: str, images: ReadImages) -> Dataset:
     with store.write() as session:
         session.add(dataset)
     return dataset
+
+
+def view(dataset: Dataset) -> DatasetView:
+    """Call it inside the row's session."""
+    details = dataset.details or {}
+    if not details and dataset.labelled:  # it was stored before classes were counted
+        details = {"classes": Catalogue.of(dataset).class_counts()}
+    return DatasetView(**DatasetView.model_validate(dataset).model_dump() | details)
+
+
+def list_images(catalogue: Catalogue, label: str | None) -> Iterator[DatasetImage]:
+    for position, (name, shape) in enumerate(zip(catalogue.names, catalogue.shapes, strict=True)):
+        own = catalogue.class_name(catalogue.labels[position]) if catalogue.labels else None
+        if label in (None, own):
+            yield DatasetImage.model_construct(position=position, name=name, label=own, shape=list(shape))
+
+
+def thumbnail(store: Store, dataset: Dataset, position: int, side: int) -> bytes:
+    """A PNG whose longer side is `side` at most. Small images keep their size."""
+    if position >= dataset.count:
+        raise NotFound(f"there is no image {position}")
+    levels = to_levels(Originals(store, dataset)[position])
+    picture, file = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0)), io.BytesIO()
+    picture.thumbnail((side, side))
+    picture.save(file, "PNG")
+    return file.getvalue()
 
 
 def upload(store: Store, new: NewDataset, file: BinaryIO) -> int:

@@ -71,12 +71,19 @@ class DatasetDetails(ResponseModel):
     sampled_from: int | None = Field(None, description="How many images the sample was taken from")
 
 
-class DatasetView(_Checked):
+class DatasetView(_Checked, DatasetDetails):
     count: int
     shape: list[int] = Field(description="Channels, height and width; empty if the sizes are mixed")
     labelled: bool
     from_pictures: bool
     notes: list[str]
+
+
+class DatasetImage(ResponseModel):
+    position: int
+    name: str
+    label: str | None = Field(description="As the data set has it")
+    shape: list[int] = Field(description="Channels, height and width")
 
 
 class SurrogateView(_Checked):

@@ -2,15 +2,16 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Path, Query, Response
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from redloop.api.parameters import OPERATOR, Paged, PathId, Search, TheStore, named
 from redloop.api.uploads import MAX_DATASET_BYTES, MAX_SURROGATE_BYTES, RAW_BODY, Upload
 from redloop.resources import datasets, surrogates
-from redloop.schemas.fields import Name
-from redloop.schemas.inputs import DatasetView, NewDataset, NewSurrogate, SurrogateView
+from redloop.resources.fit import require_ready
+from redloop.schemas.fields import MAX_ID, Name
+from redloop.schemas.inputs import DatasetImage, DatasetView, NewDataset, NewSurrogate, SurrogateView
 from redloop.schemas.service import Page
 from redloop.store import find
 from redloop.store.tables import Dataset, Surrogate
@@ -21,21 +22,50 @@ router = APIRouter(tags=["inputs"])
 @router.get("/datasets")
 def list_datasets(pager: Paged, search: Search = None) -> Page[DatasetView]:
     query = select(Dataset).where(named(Dataset.name, search)).options(selectinload(Dataset.job))
-    return pager.page(query.order_by(Dataset.id.desc()), lambda row: DatasetView.model_validate(row.Dataset))
+    return pager.page(query.order_by(Dataset.id.desc()), lambda row: datasets.view(row.Dataset))
 
 
 @router.post(
     "/datasets", status_code=202, dependencies=OPERATOR, max_body_size=MAX_DATASET_BYTES, openapi_extra=RAW_BODY
 )
 def upload_dataset(new: Annotated[NewDataset, Query()], file: Upload, store: TheStore) -> DatasetView:
-    """The body is a .pt, .npz or .zip file of up to 2 GB."""
+    """The body is a .zip, .npz, .pt or .parquet file of up to 2 GB. For another split or sample, upload it again."""
     return get_dataset(datasets.upload(store, new, file), store)
 
 
 @router.get("/datasets/{dataset_id}")
 def get_dataset(dataset_id: PathId, store: TheStore) -> DatasetView:
     with store.snapshot() as session:
-        return DatasetView.model_validate(find(session, Dataset, dataset_id))
+        return datasets.view(find(session, Dataset, dataset_id))
+
+
+@router.get("/datasets/{dataset_id}/images")
+def list_dataset_images(
+    dataset_id: PathId, pager: Paged, label: Annotated[str | None, Query(max_length=300)] = None
+) -> Page[DatasetImage]:
+    """In the order that a campaign takes them. `label` is the name of one of the data set's classes."""
+    with pager.store.snapshot() as session:
+        require_ready(dataset := find(session, Dataset, dataset_id))
+        images = list(datasets.list_images(datasets.Catalogue.of(dataset), label))
+    shown = images[pager.offset : pager.offset + pager.limit]
+    return Page(items=shown, total=len(images), limit=pager.limit, offset=pager.offset)
+
+
+@router.get(
+    "/datasets/{dataset_id}/images/{position}/thumbnail",
+    response_class=Response,
+    responses={200: {"content": {"image/png": {}}}},
+)
+def dataset_thumbnail(
+    dataset_id: PathId,
+    position: Annotated[int, Path(ge=0, le=MAX_ID)],
+    store: TheStore,
+    side: Annotated[int, Query(ge=16, le=1024, description="The most pixels of its longer side")] = 160,
+) -> Response:
+    with store.snapshot() as session:
+        require_ready(dataset := find(session, Dataset, dataset_id))
+    content = datasets.thumbnail(store, dataset, position, side)
+    return Response(content, media_type="image/png", headers={"Cache-Control": "private, max-age=600"})
 
 
 @router.delete("/datasets/{dataset_id}", status_code=204, dependencies=OPERATOR)
