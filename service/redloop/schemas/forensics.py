@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from redloop.schemas.fields import FileId, Id, Name, RequestModel, ResponseModel, Seed
+from redloop.schemas.holds import Holds
 
 Task = Literal["attribution", "watermark"]
 AutoencoderKind = Literal["var", "rar", "taming", "sd"]
@@ -74,6 +75,7 @@ class FileView(ResponseModel):
     name: str
     bytes: int
     job_id: int | None = Field(description="The job that made it; null for an upload")
+    holds: Holds | None = Field(description="Told from its content, without running anything in it")
     created_at: datetime
 
 
