@@ -15,7 +15,6 @@ from redloop.schemas.campaigns import (
     CallView,
     CampaignBrief,
     CampaignView,
-    CheckView,
     CurvePoint,
     ImageRoundView,
     ImageView,
@@ -23,6 +22,7 @@ from redloop.schemas.campaigns import (
     Override,
     RoundView,
 )
+from redloop.schemas.checks import CheckView
 from redloop.schemas.evaluations import Dag, Survival, SurvivalCampaign, SurvivalPhotos, SweepCost, SweepOptions
 from redloop.schemas.forensics import AttributionTraining, FileView, Scoring, VerdictView, WatermarkTraining
 from redloop.schemas.inputs import DatasetView, SurrogateView
@@ -74,11 +74,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def upload_dataset(
-        self, path: Path | str, *, resize: str | None = None, channels: int | None = None
-    ) -> DatasetView:
-        """A .pt, .npz, .zip or folder. Waits until a worker has read it."""
-        uploaded = self._upload(DatasetView, "datasets", Path(path), resize=resize, channels=channels)
+    def upload_dataset(self, path: Path | str, **reading: Filter) -> DatasetView:
+        """A file or folder, with the options of `Reading`. Waits until a worker has read it."""
+        uploaded = self._upload(DatasetView, "datasets", Path(path), **reading)
         return self._read(uploaded, self.dataset)
 
     def dataset(self, dataset_id: int) -> DatasetView:
@@ -154,9 +152,11 @@ class Client:
     def cancel(self, campaign_id: int) -> CampaignView:
         return self._one(CampaignView, "POST", f"campaigns/{campaign_id}/cancel")
 
-    def extend(self, campaign_id: int, rounds: int) -> CampaignView:
-        """`rounds` is the new total."""
-        return self._one(CampaignView, "POST", f"campaigns/{campaign_id}/extend", json={"rounds": rounds})
+    def extend(self, campaign_id: int, rounds: int | None = None, *, budget: int | None = None) -> CampaignView:
+        """Give the new total, of rounds or of images to ask."""
+        return self._one(
+            CampaignView, "POST", f"campaigns/{campaign_id}/extend", json={"rounds": rounds, "budget": budget}
+        )
 
     def delete_campaign(self, campaign_id: int) -> None:
         self._send("DELETE", f"campaigns/{campaign_id}")

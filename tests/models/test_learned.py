@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from redloop_models.strategies.learned.pixels import realise
 from safetensors.torch import load, save
 from torch import nn
 
@@ -9,7 +10,6 @@ from models.toy_campaigns import Stored, coarse_surrogate, play, toy_case
 from redloop_models.strategies import Overrides, Phase, craft_query, plan_query, run_locally
 from redloop_models.strategies.learned import Learned
 from redloop_models.strategies.learned import strategy as learned_strategy
-from redloop_models.strategies.learned.pixels import realise
 from redloop_models.strategies.learned.replies import Replies
 from redloop_models.surrogates import Surrogate
 

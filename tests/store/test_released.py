@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from redloop.outbox.calls import stored_reply
+
 from redloop.reports.files import export
 from redloop.reports.results import Results
 from redloop.resources import campaigns

@@ -1,67 +1,88 @@
-"""A campaign's rows and blobs, as the tensors that a strategy reads."""
+"""A campaign's history, kept warm between rounds so that a round reads only what is new."""
 
-import math
+from collections import OrderedDict
+from collections.abc import Sequence
 
 import numpy as np
-import torch
-from sqlalchemy import select
-from sqlalchemy.orm import undefer
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session
 
-from redloop.reports.examples import originals
-from redloop.rounds.rounds import Offer, images_of
-from redloop.schemas.states import RoundState
+from redloop.rounds.pixels import LOCATION, StoredPixels
 from redloop.store import Store
-from redloop.store.tables import Campaign, Round
-from redloop_models.strategies import History, Overrides, Phase
+from redloop.store.candidates import Location
+from redloop.store.tables import Campaign, Image, ObservationRow
+from redloop_models.core.history import History, Pin, Task
+from redloop_models.core.observations import Observation
+from redloop_models.core.pictures import Picture
+from redloop_models.core.standing import Phase
+
+_CACHE_BYTES = 256 * 2**20
+
+_CHANGED_IMAGES = select(Image.position, Image.standing, Image.override, Image.phase, Image.start, Image.started).where(
+    Image.campaign_id == bindparam("campaign"), Image.revision > bindparam("revision")
+)
+_FIELDS = ("id", "position", "round", "call_id", "purpose", "origin", "norm", "substitute", "logits")
+_NEW_ANSWERS = (
+    select(*(ObservationRow.__table__.c[name] for name in _FIELDS), *LOCATION)
+    .where(ObservationRow.campaign_id == bindparam("campaign"), ObservationRow.arrival >= bindparam("arrival"))
+    .order_by(ObservationRow.arrival)
+)
 
 
-def load_history(store: Store, campaign: Campaign, *, before_round: int) -> History:
-    with store.snapshot() as session:
-        images = images_of(session, campaign.id)
-        answered = session.scalars(
-            select(Round)
-            .where(Round.campaign_id == campaign.id, Round.state == RoundState.ANSWERED, Round.number < before_round)
-            .order_by(Round.number)
-            .options(undefer("*"))
-        ).all()
+class CachedPixels:
+    """The core's `Pixels`. The pictures last used stay in memory."""
 
-    clean = originals(store, campaign, range(len(images)))
-    count = sum(verdict is not None for each in answered for verdict in each.verdicts)
-    classes = max([campaign.classes or 2, *(each.logits.shape[1] for each in answered)])
-    if campaign.output in ("labels", "top-k"):  # these replies may not have shown every class yet
-        classes = max(classes, *(max(image.label or 0, image.goal or 0) + 1 for image in images))
-    candidates = np.empty((count, *clean.shape[1:]), np.float32)
-    logits = np.full((count, classes), 0 if campaign.output == "labels" else np.nan, np.float32)
-    positions: list[int] = []
-    numbers: list[int] = []
-    fooled: list[bool] = []
-    for each in answered:
-        slots = [slot for slot, verdict in enumerate(each.verdicts) if verdict is not None]
-        rows = slice(len(positions), len(positions) + len(slots))
-        candidates[rows] = store.blobs.array(str(each.candidates_blob))[slots]
-        logits[rows, : each.logits.shape[1]] = each.logits[slots]
-        planned = Offer.model_validate(each.plan).positions
-        positions += [planned[slot] for slot in slots]
-        numbers += [each.number] * len(slots)
-        fooled += [bool(each.verdicts[slot]) for slot in slots]
+    def __init__(self, stored: StoredPixels) -> None:
+        self._stored, self.original = stored, stored.original
+        self.places: dict[int, tuple[int, Location]] = {}
+        self.starts: dict[int, Location] = {}
+        self._kept, self._kept_bytes = OrderedDict[int, Picture](), 0
 
-    pins = [image.override for image in images]
-    return History(
-        originals=torch.from_numpy(clean),
-        labels=torch.tensor([image.label or 0 for image in images]),
-        goals=None if campaign.options.goal is None else torch.tensor([image.goal for image in images]),
-        overrides=Overrides(
-            phase=torch.tensor([Phase[pin.phase.name] if pin.phase else -1 for pin in pins]),
-            epsilon=torch.tensor([math.nan if pin.epsilon is None else pin.epsilon for pin in pins]),
-            kappa=torch.tensor([math.nan if pin.kappa is None else pin.kappa for pin in pins]),
-        ),
-        image=torch.tensor(positions, dtype=torch.long),
-        round=torch.tensor(numbers, dtype=torch.long),
-        candidates=torch.from_numpy(candidates),
-        logits=torch.from_numpy(logits),
-        fooled=torch.tensor(fooled, dtype=torch.bool),
-        rounds_spent=before_round - 1,
-        rounds_allowed=campaign.rounds,
-        labels_only=campaign.output == "labels",
-        eight_bit=bool(campaign.options.eight_bit),
-    )
+    def picture(self, observation: int) -> Picture:
+        if observation in self._kept:
+            self._kept.move_to_end(observation)
+            return self._kept[observation]
+        picture = self._kept[observation] = self._stored.at(*self.places[observation])
+        self._kept_bytes += picture.pixels.nbytes
+        while self._kept_bytes > _CACHE_BYTES:
+            self._kept_bytes -= self._kept.popitem(last=False)[1].pixels.nbytes
+        return picture
+
+    def start(self, image: int) -> Picture:
+        return self._stored.at(image, self.starts[image])
+
+
+class StoredHistory:
+    def __init__(self, store: Store, campaign: Campaign) -> None:
+        stored, options = StoredPixels(store, campaign), campaign.options
+        task = Task(
+            criterion=options.criterion,
+            distance=options.distance,
+            medium=campaign.medium,
+            shapes=stored.shapes,
+            radii=options.radii,
+        )
+        self.pixels = CachedPixels(stored)
+        self.history = History(task, self.pixels, campaign.allowance)
+        self.shown_locked = np.zeros(campaign.images, bool)
+        self._revision, self._arrival = -1, 0
+
+    def catch_up(self, session: Session, campaign: Campaign) -> None:
+        """`campaign` is of the same snapshot as the session."""
+        history = self.history
+        history.space, history.target, history.allowance = campaign.space, campaign.steadiness, campaign.allowance
+        for row in session.execute(_CHANGED_IMAGES, {"campaign": campaign.id, "revision": self._revision}):
+            history.update(row.position, row.standing, Pin(**vars(row.override)))
+            self.shown_locked[row.position] = row.phase == Phase.LOCKED
+            history.has_start[row.position] = row.start is not None and not row.started
+            if row.start is not None:
+                self.pixels.starts[row.position] = Location(**row.start)
+        answers = session.execute(_NEW_ANSWERS, {"campaign": campaign.id, "arrival": self._arrival}).all()
+        self.pixels.places |= {row.id: (row.position, Location(*row[len(_FIELDS) :])) for row in answers}
+        history.append([_observation(row) for row in answers])
+        self._revision, self._arrival = campaign.revision, self._arrival + len(answers)
+
+
+def _observation(row: Sequence[object]) -> Observation:
+    names = ("id", "image", "round", "request", *_FIELDS[4:])
+    return Observation(**dict(zip(names, row, strict=False)))  # type: ignore[arg-type]

@@ -10,7 +10,6 @@ from redloop.store import find
 from redloop.store.tables import Dataset
 from redloop_models.images import BadImages, read_images
 from redloop_workers.attempt import Attempt
-from redloop_workers.surrogates import load_surrogate as load_surrogate
 
 
 def read_upload(attempt: Attempt) -> None:

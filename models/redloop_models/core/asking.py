@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from redloop_models.core.checks import Check, last_witness, plan_checks
+from redloop_models.core.checks import Check, last_checks, last_witness, plan_checks
 from redloop_models.core.history import History
 from redloop_models.core.observations import Purpose, Slot
 from redloop_models.core.pictures import Picture
-from redloop_models.core.standing import Phase
 from redloop_models.core.strategy import Plan, Progress, State, Strategy, unwatched
 
 
@@ -22,9 +21,13 @@ def plan_round(
     # So that the strategy begins from what the starts bring.
     if free and not starts and history.open.any():
         plan = strategy.plan(history, state, free, progress)
+        if not len(plan.image):
+            checks = last_checks(history, checks, history.allowance.slots - len(clean))
     else:
         unset = np.full(len(history.open), np.nan)
         plan = Plan(image=np.zeros(0, np.int64), epsilon=unset, kappa=unset, state=state)
+        if not history.open.any():
+            checks = last_checks(history, checks, history.allowance.slots - len(clean))
         if not (clean or checks or starts or free) and history.open.any() and history.allowance.slots:
             checks = last_witness(history)
     return _own_slots(history, checks, clean, starts), plan
@@ -39,12 +42,6 @@ def craft_slots(
             yield _slot(history, image, Purpose.CANDIDATE, _carried(history, image, wanted))
 
 
-def phases(history: History, plan: Plan) -> np.ndarray:
-    """N: where each image is, as this plan sees it."""
-    done = history.answered & ~history.open if plan.locked is None else plan.locked | (history.answered & ~history.open)
-    return np.where(done, Phase.LOCKED, np.where(history.ramming, Phase.RAM, Phase.REFINE))
-
-
 def _own_slots(history: History, checks: list[Check], clean: list[int], starts: list[int]) -> Iterator[Slot]:
     for check in checks:
         image, evidence = check.image, check.evidence
@@ -53,12 +50,17 @@ def _own_slots(history: History, checks: list[Check], clean: list[int], starts: 
             wanted = original + stretch * (history.pixels.picture(evidence.observation).pixels - original)
             yield _slot(history, image, Purpose.PUSH, _carried(history, image, wanted), evidence.observation)
         else:
+            substitute = evidence.substitute
+            if evidence.norm and evidence.observation < history.target.recheck_before:  # that too is looked at again
+                substitute = history.is_substitute(
+                    image, history.pixels.picture(evidence.observation).pixels, evidence.norm
+                )
             yield Slot(
                 image=image,
                 purpose=check.purpose,
                 origin=evidence.observation,
                 norm=evidence.norm,
-                substitute=evidence.substitute,
+                substitute=substitute,
             )
     for image in clean:
         picture = history.task.medium.carry(history.original(image))
@@ -75,6 +77,5 @@ def _carried(history: History, image: int, wanted: np.ndarray) -> Picture:
 
 def _slot(history: History, image: int, purpose: Purpose, picture: Picture, origin: int | None = None) -> Slot:
     norm = history.task.distance.measure(picture.pixels - history.original(image))
-    others = history.answered & (history.labels != history.labels[image])
-    substitute = history.neighbours.is_substitute(picture.pixels, norm, others)
+    substitute = history.is_substitute(image, picture.pixels, norm)
     return Slot(image=image, purpose=purpose, origin=origin, picture=picture, norm=norm, substitute=substitute)

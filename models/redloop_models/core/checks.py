@@ -38,16 +38,14 @@ def plan_checks(history: History, slots: int) -> tuple[list[Check], int]:
 
     checks = _trial(history, slots) if target.doubted else _witnesses(history, slots, closing=closing)
     wanted = owed > 0 if closing and (free < slots / 2 or not thorough) else history.due
-    # Those with nothing to report yet go first.
-    images = np.flatnonzero(wanted)
-    taken = {check.evidence.observation for check in checks}
-    ordered = images[np.argsort(-history.distances[images], kind="stable")][:slots].tolist()
-    more = [_confirmations(history, image, thorough=thorough and closing) for image in ordered]
-    checks += [own[0] for own in more if own and own[0].evidence.observation not in taken]
-    checks += [check for own in more for check in own[1:]]
-    checks = checks[:slots]
+    checks = _with_confirmations(history, checks, wanted, slots, thorough=thorough and closing)
     # A reply that is vouched for needs no later round.
     return checks, slots - len(checks) if vouching and (closing and checks) else min(free, slots - len(checks))
+
+
+def last_checks(history: History, checks: list[Check], slots: int) -> list[Check]:
+    """With all that is owed, for a strategy that has nothing more to try."""
+    return _with_confirmations(history, checks, history.unrepeated > 0, slots, thorough=True)
 
 
 def last_witness(history: History) -> list[Check]:
@@ -87,6 +85,17 @@ def _affordable(history: History, slots: int, owed: int) -> int:
     return 0
 
 
+def _with_confirmations(
+    history: History, checks: list[Check], wanted: np.ndarray, slots: int, *, thorough: bool
+) -> list[Check]:
+    """Images with the least to report go first, and each has one slot before any has two."""
+    images, taken = np.flatnonzero(wanted), {check.evidence.observation for check in checks}
+    ordered = images[np.argsort(-history.distances[images], kind="stable")][:slots].tolist()
+    owed = [_confirmations(history, image, thorough=thorough) for image in ordered]
+    owed = [[check for check in own if check.evidence.observation not in taken] for own in owed]
+    return [*checks, *(own[0] for own in owed if own), *(check for own in owed for check in own[1:])][:slots]
+
+
 def _confirmations(history: History, image: int, *, thorough: bool) -> list[Check]:
     standing, target = history.standings[image], history.target
     checks = []
@@ -102,6 +111,9 @@ def _confirmations(history: History, image: int, *, thorough: bool) -> list[Chec
 def _witnesses(history: History, slots: int, *, closing: bool) -> list[Check]:
     """Old pictures again, which show noise, a broken reply or a new model."""
     target, allowance = history.target, history.allowance
+    if target.resumed and not (closing and history.unrepeated.sum() >= slots):
+        examples = list(islice(_old_pictures(history), target.resumed - 1))
+        return examples + list(islice(_old_pictures(history, examples_first=False, besides=examples), 1))
     if target.labels_only and not (target.steady or target.noisy):
         examples = [each for each in islice(_old_pictures(history), slots // 8 + 1) if each.evidence.norm]
         if examples and (slots > 1 or target.unchecked > 4):

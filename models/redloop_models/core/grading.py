@@ -142,6 +142,9 @@ class Grader:
             if observation.purpose == Purpose.TRIAL and observation.origin in target.trials:
                 target.trials[observation.origin].new.append(grade.reading)
             elif (old := standing.find(observation.origin)) is not None:
+                if observation.substitute and not old.substitute:
+                    old.substitute = True
+                    standing.contenders.sort(key=lambda each: each.rank)
                 if observation.purpose == Purpose.TRIAL:
                     self._open_trial(observation.image, old, grade.reading)
                 elif target.noisy:
@@ -158,6 +161,7 @@ class Grader:
         target, is_clean = self.target, old is standing.clean
         if not grade.reading.differs(old.first, labels_only=target.labels_only):
             target.record(old.first, grade.reading, of_example=not is_clean)
+            target.resumed -= target.resumed > 0 and not target.doubted
             standing.corroborated |= is_clean
             standing.confirmed_at = standing.confirmed_at if is_clean else standing.answers
             if is_clean or grade.fooled:
@@ -168,7 +172,8 @@ class Grader:
         # One broken reply is one surprise, however many of its rows are repeated.
         if old.request not in blamed:
             blamed.add(old.request)
-            target.record(old.first, grade.reading, of_example=not is_clean)
+            if target.labels_only or not (target.doubted and target.steady):  # else the trial will tell
+                target.record(old.first, grade.reading, of_example=not is_clean)
             target.doubt(image, old.observation)
         if target.labels_only and grade.fooled and not is_clean:
             old.repeats = [grade.reading.margin]

@@ -94,7 +94,8 @@ class History:
         self._logits: list[np.ndarray] = []
         self._row_of: dict[int, int] = {}
         self._by_image: dict[int, list[int]] = defaultdict(list)
-        self._pins = [Pin()] * count
+        self.pins = [Pin()] * count
+        self._judged = [(0, 0, 0)] * count  # what each image's rows were last judged by
 
     def __len__(self) -> int:
         return self._count
@@ -163,8 +164,12 @@ class History:
         best = self.standings[image].best(self.target)
         return self.original(image) if best is None else self.pixels.picture(best.observation).pixels
 
+    def is_substitute(self, image: int, pixels: np.ndarray, norm: float) -> bool:
+        """Whether an input of another class is nearer to these pixels than the image's original, which is at `norm`."""
+        return self._neighbours.is_substitute(pixels, norm, self.answered & (self.labels != self.labels[image]))
+
     @cached_property
-    def neighbours(self) -> Neighbours:
+    def _neighbours(self) -> Neighbours:
         return Neighbours(self.task.shapes, self.original, self.task.distance)
 
     def append(self, observations: Sequence[Observation]) -> None:
@@ -183,13 +188,13 @@ class History:
             self._derive(image)
 
     def update(self, image: int, standing: Standing, pin: Pin | None = None) -> None:
-        self.standings[image], self._pins[image] = standing, pin or self._pins[image]
+        self.standings[image], self.pins[image] = standing, pin or self.pins[image]
         self.labels[image] = standing.label or 0
         reference = self.task.criterion.reference(standing.label or 0, standing.goal)
         clean_row = self._row_of.get(standing.clean.observation, self._count) if standing.clean else self._count
         rows = self._by_image[image]
-        if reference != self.references[image] or (rows and rows[0] != clean_row) or self.target.distrusted:
-            self.references[image] = reference
+        if self._judged[image] != (basis := (reference, clean_row, len(self.target.distrusted))):
+            self.references[image], self._judged[image] = reference, basis
             self._judge(np.array(rows, np.int64))
         self._derive(image)
 
@@ -208,7 +213,7 @@ class History:
         return missing if evidence is None else self._row_of.get(evidence.observation, missing)
 
     def _derive(self, image: int) -> None:
-        standing, pin, target = self.standings[image], self._pins[image], self.target
+        standing, pin, target = self.standings[image], self.pins[image], self.target
         lead = standing.clean if standing.already_wrong else standing.lead(target)
         best = standing.best(target)
         self.answers[image], self.answered[image] = standing.answers, standing.clean is not None

@@ -65,6 +65,8 @@ class LocalCampaign:
                 for start in range(0, len(alike), per_request):
                     request = dict(alike[start : start + per_request])
                     self.tell(request, target(np.stack([self._pixels.picture(each).pixels for each in request])))
+            if not self.history.allowance.left:
+                self.history.target.close()
             yield self.history
 
     def ask(self) -> dict[int, Slot]:

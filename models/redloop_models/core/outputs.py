@@ -28,6 +28,7 @@ class OutputSpace(BaseModel):
     kind: Output
     classes: int
     names: tuple[str, ...] = ()  # one for each class, or none where the classes are only numbered
+    aliases: tuple[tuple[str, int], ...] = ()  # other spellings under which a class may turn up
     complete: bool = True  # no further class can turn up
     certainty: float | None = None  # 1 or 100 where the scores are shares; `logits` are then log(score / certainty)
 
@@ -43,9 +44,12 @@ class OutputSpace(BaseModel):
         known = (*self.names, *fresh.values())
         return type(self)(**self.model_dump() | {"names": known, "classes": max(len(known), self.classes)})
 
+    def with_aliases(self, aliases: Iterable[tuple[str, int]]) -> Self:
+        return type(self)(**self.model_dump() | {"aliases": (*self.aliases, *aliases)})
+
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        numbered = list(enumerate(self.names))[::-1]
+        numbered = [*enumerate(self.names), *((index, name) for name, index in self.aliases)][::-1]
         return {class_key(name): index for index, name in numbered} | {name: index for index, name in numbered}
 
 

@@ -85,10 +85,10 @@ class Standing(BaseModel):
 
     def pending(self, target: Steadiness, *, thorough: bool = False) -> Evidence | None:
         """The contender to work on next. With `thorough`, one that is only vouched for is not yet done."""
-        ahead = []
+        ahead: list[Evidence] = []
         for each in self.contenders:
             if self._counts(each, target):
-                if not ahead and not each.repeats and (thorough or target.rechecking):
+                if not ahead and not each.repeats and (thorough or each.observation < target.recheck_before):
                     return each
                 ahead = [other for other in ahead if self._prospect(other, target) < each.rank]
                 break

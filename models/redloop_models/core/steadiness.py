@@ -1,6 +1,7 @@
 """Whether a target gives the same answer to the same picture, and whether it is still the same target."""
 
 from statistics import median
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -42,13 +43,13 @@ class Steadiness(BaseModel):
     unchecked: int = 0  # answers since the last check
 
     doubted: bool = False  # until a trial has ended
-    resumed: bool = False
+    resumed: int = 0  # repeats that must still agree, after a break
     suspects: list[tuple[int, int]] = []  # images and observations whose repeat differed
     trials: dict[int, Trial] = {}  # by observation
 
     distrusted: list[int] = []  # requests whose reply was not the model's
     seen_stock: bool = False
-    rechecking: bool = False  # the target scored a submission worse than we did, so every example is repeated
+    recheck_before: int = 0  # examples before this observation are repeated, as when a submission scored worse
     changed: bool = False
 
     @property
@@ -68,9 +69,14 @@ class Steadiness(BaseModel):
         return 1.05 * median(self.deviations)
 
     @property
-    def regime(self) -> tuple[bool, bool, bool, int]:
+    def regime(self) -> tuple[bool, bool, int, int]:
         """When this changes, any image's standing may."""
-        return self.noisy, self.steady, self.rechecking, len(self.distrusted)
+        return self.noisy, self.steady, self.recheck_before, len(self.distrusted)
+
+    @property
+    def _is_exact(self) -> bool:
+        """Its scores have come back the same."""
+        return self.steady and not self.labels_only
 
     def record(self, old: Reading, new: Reading, *, of_example: bool) -> None:
         self.checks, self.unchecked = self.checks + 1, 0
@@ -80,10 +86,16 @@ class Steadiness(BaseModel):
 
     def doubt(self, image: int, observation: int) -> None:
         self.doubted, self.suspects = True, [*self.suspects, (image, observation)][:2]
+        self.changed |= bool(self.resumed) and self.checks > 2 and self._is_exact and len(self.suspects) > 1
 
-    def resume(self) -> None:
+    def resuming(self) -> Self:
         """After a break, the model behind the address may be another."""
-        self.doubted, self.resumed, self.changed, self.trials = True, True, False, {}
+        fresh = {"changed": False, "trials": {}, "suspects": [], "doubted": self.noisy or self.doubted or self.changed}
+        return self.model_copy(update=fresh | {"resumed": 4 if self.labels_only else 2})
+
+    def close(self) -> None:
+        """The campaign is ending, so a doubt that is still open will get no trial."""
+        self.changed |= self._is_exact and len(self.suspects) > (0 if self.resumed else 1)
 
     def end_trial(self, pictures: int) -> None:
         """Once so many pictures have both their answers."""
@@ -95,11 +107,13 @@ class Steadiness(BaseModel):
         if self.noisy or varies:
             spread = max(self.noise, *(abs(trial.new[0].margin - trial.new[1].margin) for trial in ended))
             shift = median(abs(trial.new[0].margin - trial.old.margin) for trial in ended)
-            self.changed = self.resumed and self.noisy and not self.labels_only and shift > _BEYOND_NOISE * spread > 0
+            self.changed = (
+                bool(self.resumed) and self.noisy and not self.labels_only and shift > _BEYOND_NOISE * spread > 0
+            )
         elif len({trial.request for trial in moved}) > 1 or (self.resumed and len(moved) > self.labels_only):
             self.changed = True
         else:
             self.distrusted += {trial.request for trial in moved if not (self.labels_only and trial.vouched)}
         for trial in ended:
             self.record(trial.new[0], trial.new[1], of_example=False)
-        self.doubted, self.resumed, self.suspects, self.trials = False, False, [], {}
+        self.doubted, self.resumed, self.suspects, self.trials = False, 0, [], {}

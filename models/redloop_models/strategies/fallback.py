@@ -59,7 +59,7 @@ def is_substitute(history: History, image: int, change: np.ndarray) -> bool:
     original = history.original(image)
     pixels = (original + change).clip(0, 1)
     others = history.answered & (history.labels != history.labels[image])
-    return history.neighbours.is_substitute(pixels, history.task.distance.measure(pixels - original), others)
+    return history._neighbours.is_substitute(pixels, history.task.distance.measure(pixels - original), others)
 
 
 def own_share(history: History, image: int, change: np.ndarray) -> np.ndarray:

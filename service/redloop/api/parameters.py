@@ -30,6 +30,12 @@ def _at_least(role: Role) -> Any:
 
 OPERATOR, ADMIN = [_at_least(Role.OPERATOR)], [_at_least(Role.ADMIN)]
 
+
+async def _token_name(request: Request) -> str:
+    return request.state.token.name
+
+
+Actor = Annotated[str, Depends(_token_name)]
 TheStore = Annotated[Store, Depends(_store)]
 PathId = Annotated[int, Path(ge=1, le=MAX_ID)]
 FilterId = Annotated[int | None, Query(ge=1, le=MAX_ID)]

@@ -1,9 +1,11 @@
 """The `redloop` command. Commands import what they need as they run, so that only workers pay for torch."""
 
 import logging
+import os
 import signal
 import sys
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -49,6 +51,8 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     try:
         app(prog_name="redloop")
     except RedloopError as error:
@@ -58,6 +62,15 @@ def main() -> None:
         _refuse(prefix + explain(error.errors()))
     except DBAPIError as error:
         sys.exit(f"error: the database failed: {one_line(error.orig)}")
+
+
+def _hang_up(*_: object) -> None:
+    """The terminal has closed. That stops a command as Ctrl-C does, and it has nowhere to print."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the shell and the kernel each send one
+    for stream in (sys.stdout, sys.stderr):
+        if not Path(f"/dev/fd/{stream.fileno()}").is_file():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    raise KeyboardInterrupt
 
 
 def _refuse(message: str) -> None:

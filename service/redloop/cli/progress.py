@@ -7,7 +7,7 @@ from rich.live import Live
 from rich.text import Text
 
 from redloop.durations import format_duration
-from redloop.schemas.campaigns import CampaignView
+from redloop.schemas.campaigns import CampaignView, Cost
 from redloop.schemas.states import CampaignState, RoundState
 
 
@@ -29,15 +29,16 @@ class Progress:
     def show(self, campaign: CampaignView) -> CampaignView:
         say, last = self._console.print, self._last
         if last is None:
-            verb = "Resuming" if campaign.queries else "Starting"
+            verb = "Resuming" if campaign.asked else "Starting"
             say(
                 f"{verb} campaign {campaign.id}, {campaign.name}: {campaign.images} images, {campaign.options.strategy}"
             )
-        for note in campaign.notes[len(last.notes) if last else 0 :]:
-            say(note)
-        if campaign.queries > self._round_shown and campaign.round_state != RoundState.SENDING:
-            self._round_shown = campaign.queries
-            say(_round_line(campaign))
+        if (ended := campaign.rounds_spent - (campaign.round_state == RoundState.SENDING)) > self._round_shown:
+            self._round_shown = ended
+            say(_round_line(campaign, ended))
+        for note in campaign.notes:
+            if last is None or note not in last.notes:
+                say(note)
         if last is not None and campaign.submitted_score != last.submitted_score:
             say(f"  submitted {campaign.submitted_score:.6f}", style="dim")
         trouble = campaign.problem if campaign.state == CampaignState.RUNNING else None
@@ -48,26 +49,34 @@ class Progress:
         return campaign
 
 
-def _round_line(campaign: CampaignView) -> str:
+def describe_cost(cost: Cost) -> str:
+    wait = f"take at least {format_duration(cost.seconds)}" if cost.seconds >= 1 else "need no wait"
+    quota = "" if cost.quota_left is None else f" The quota has {cost.quota_left:,} left."
+    return f"It will ask at most {cost.pictures:,} images in {cost.requests:,} requests, which {wait}.{quota}"
+
+
+def _round_line(campaign: CampaignView, number: int) -> str:
     score = "   -    " if campaign.score is None else f"{campaign.score:.6f}"
     width = len(str(campaign.images))
     parts = [
-        f"round {campaign.queries:>{len(str(campaign.rounds))}}/{campaign.rounds}",
+        f"round {number:>{len(str(campaign.rounds))}}/{campaign.rounds}",
         f"score {score}",
         f"fooled {campaign.fooled:>{width}}/{campaign.images}",
         *(f"{phase} {count:>{width}}" for phase, count in campaign.phases.items()),
     ]
-    if campaign.next_query_in is not None:
+    if campaign.unconfirmed:
+        parts.append(f"unconfirmed {campaign.unconfirmed}")
+    if campaign.next_query_in:
         parts.append(f"next query in {format_duration(campaign.next_query_in)}")
     return "  ".join(parts)
 
 
 def _activity(campaign: CampaignView) -> str:
     if campaign.round_state == RoundState.SENDING:
-        return f"round {campaign.queries}: waiting for the reply"
+        return f"round {campaign.rounds_spent}: {campaign.asked:,} asked, {campaign.answered:,} answered"
     if campaign.next_query_in is None:
         return (
             f"last submission in {format_duration(campaign.next_submission_in)}" if campaign.next_submission_in else ""
         )
     doing = "ready" if campaign.round_state == RoundState.READY else f"crafting {campaign.progress or 0:.0%}"
-    return f"round {campaign.queries + 1}: {doing}, gate opens in {format_duration(campaign.next_query_in)}"
+    return f"round {campaign.rounds_spent + 1}: {doing}, gate opens in {format_duration(campaign.next_query_in)}"

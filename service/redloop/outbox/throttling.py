@@ -1,32 +1,47 @@
 """Notices a cooldown that is longer than the user said, which would otherwise waste every second query."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from redloop.store.tables import Call
+from redloop.store.tables import Call, Gate
 
 _REMEMBERED_CALLS = 200
 
 
-def observed_cooldown(session: Session, call: Call) -> float:
-    own = select(Call.status, Call.sent_at, Call.finished_at).filter_by(
+class Exchange(NamedTuple):
+    throttled: bool
+    sent_at: float
+    finished_at: float
+    wait: float  # that we kept to afterwards
+
+
+def learnt_cooldown(session: Session, gate: Gate, call: Call) -> float:
+    if gate.throttled is None or gate.sent - gate.throttled > _REMEMBERED_CALLS or call.campaign_id is None:
+        return 0
+    own = select(Call.status == 429, Call.sent_at, Call.finished_at, Call.wait).filter_by(
         campaign_id=call.campaign_id, action=call.action
     )
     recent = session.execute(own.where(Call.status.is_not(None)).order_by(Call.id.desc()).limit(_REMEMBERED_CALLS))
-    return shortest_safe_gap([(status == 429, sent, finished or sent) for status, sent, finished in recent][::-1])
+    return shortest_safe_gap(
+        [Exchange(throttled, sent, ended or sent, wait) for throttled, sent, ended, wait in recent][::-1]
+    )
 
 
-def shortest_safe_gap(calls: Sequence[tuple[bool, float, float]]) -> float:
-    """From whether each call was throttled, and when it left and ended. 0 unless the throttling goes by the gap."""
-    gaps: dict[bool, list[float]] = {True: [], False: []}
+def shortest_safe_gap(exchanges: Sequence[Exchange]) -> float:
+    """0 unless the throttling goes by the gap since the last accepted call."""
+    accepted, refused, offered = list[float](), list[float](), list[float]()
     last_accepted = None
-    for throttled, sent_at, finished_at in calls:
+    for each in exchanges:
         if last_accepted is not None:
-            gaps[throttled].append(sent_at - last_accepted)
-        last_accepted = last_accepted if throttled else finished_at
+            (refused if each.throttled else accepted).append(each.sent_at - last_accepted)
+            if each.throttled:
+                offered.append(each.finished_at + each.wait - last_accepted)
+        last_accepted = last_accepted if each.throttled else each.finished_at
     # A busy server throttles now and then, whatever the gap.
-    if len(gaps[True]) < 2 or not gaps[False] or max(gaps[True]) >= min(gaps[False]):
+    if len(refused) < 2 or not accepted or max(refused) >= min(accepted):
         return 0
-    return min(gaps[False])
+    # An accepted gap may be the user's own break, so it counts only as far as a refusal made us wait.
+    return min(min(accepted), max(offered))

@@ -5,12 +5,13 @@ import io
 import json
 import zipfile
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
 
 from redloop.errors import Conflict
-from redloop.protocols.requests import npz_bytes
-from redloop.reports.pictures import png
 from redloop.reports.report import report_html
 from redloop.reports.results import Results
 from redloop.schemas.campaigns import CampaignView, ImageView
@@ -19,19 +20,30 @@ ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.z
 
 
 def export(results: Results, name: ExportName) -> bytes:
-    return _EXPORTS[name](results)
+    _EXPORTS[name](results, content := io.BytesIO())
+    return content.getvalue()
 
 
 def export_names(campaign: CampaignView) -> list[ExportName]:
-    return [name for name in _EXPORTS if name != "examples.zip" or campaign.options.eight_bit]
+    has = {
+        "examples.zip": bool(campaign.options.eight_bit),
+        "submission.npz": campaign.shape is not None or not campaign.options.eight_bit,
+    }
+    return [name for name in _EXPORTS if has.get(name, True)]
 
 
 def write_all(results: Results, folder: Path) -> list[ExportName]:
     names = export_names(results.campaign)
     for name in names:
         partial = folder / f".{name}.partial"
-        partial.write_bytes(export(results, name))
-        partial.replace(folder / name)
+        try:
+            with partial.open("wb") as file:
+                _EXPORTS[name](results, file)
+            partial.replace(folder / name)
+        finally:
+            partial.unlink(missing_ok=True)
+    for name in _EXPORTS.keys() - names:  # another campaign's would be taken for this one's
+        (folder / name).unlink(missing_ok=True)
     return names
 
 
@@ -44,39 +56,52 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
 
 
-def _submission(results: Results) -> bytes:
-    return npz_bytes(images=results.examples, image_ids=[image.image_id for image in results.images])
+def _submission(results: Results, file: BinaryIO) -> None:
+    ids = np.array([image.image_id for image in results.images])
+    if results.campaign.shape is not None:
+        np.savez(file, images=results.examples, image_ids=ids)
+        return
+    with zipfile.ZipFile(file, "w") as archive:  # mixed sizes make no one array
+        for name, array in chain(
+            [("image_ids", ids)], ((f"image_{n}", each.pixels) for n, each in enumerate(results.entries()))
+        ):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
 
 
-def _images_csv(results: Results) -> bytes:
-    columns = [name for name in ImageView.model_fields if name not in ("position", "override")]
+def _images_csv(results: Results, file: BinaryIO) -> None:
+    columns = [
+        name for name in ImageView.model_fields if name not in ("position", "shape", "best_observation", "override")
+    ]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
     writer.writerows([as_text(getattr(image, column)) for column in columns] for image in results.images)
-    return text.getvalue().encode()
+    file.write(text.getvalue().encode())
 
 
-def _summary(results: Results) -> bytes:
-    return json.dumps(results.summary, indent=2).encode() + b"\n"
+def _summary(results: Results, file: BinaryIO) -> None:
+    file.write(json.dumps(results.summary, indent=2).encode() + b"\n")
 
 
-def _examples_zip(results: Results) -> bytes:
+def _examples_zip(results: Results, file: BinaryIO) -> None:
     if not results.campaign.options.eight_bit:
         raise Conflict("rounding to PNG would undo a float campaign's examples; take submission.npz")
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for image, example in zip(results.images, results.examples, strict=True):
+    with zipfile.ZipFile(file, "w") as archive:
+        for image, picture in zip(results.images, results.pictures(), strict=True):
             # The position keeps the order, and keeps equal names from different folders apart.
             stem = "".join(letter if letter.isalnum() else "_" for letter in PurePosixPath(image.name).stem[:60])
-            archive.writestr(f"{image.position:05d}-{stem}.png", png(example))
-    return buffer.getvalue()
+            archive.writestr(f"{image.position:05d}-{stem}.{'jpg' if picture.jpeg else 'png'}", picture.file())
 
 
-_EXPORTS: dict[ExportName, Callable[[Results], bytes]] = {
+def _report(results: Results, file: BinaryIO) -> None:
+    file.write(report_html(results))
+
+
+_EXPORTS: dict[ExportName, Callable[[Results, BinaryIO], None]] = {
     "submission.npz": _submission,
     "images.csv": _images_csv,
     "summary.json": _summary,
     "examples.zip": _examples_zip,
-    "report.html": report_html,
+    "report.html": _report,
 }

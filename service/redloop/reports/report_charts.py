@@ -54,10 +54,10 @@ def spread(items: Sequence[Item], most: int) -> list[Item]:
 
 
 def robustness_chart(curve: Sequence[CurvePoint]) -> Chart:
-    x = _linear(curve[-1].l2 if curve else 0)
+    x = _linear(curve[-1].norm if curve else 0)
     points, share = [(0.0, 0.0)], 0.0
     for point in spread(curve, _MOST_POINTS):
-        points += [(point.l2, share), (point.l2, point.share_fooled)]
+        points += [(point.norm, share), (point.norm, point.share_fooled)]
         share = point.share_fooled
     return Chart(x, _linear(1, label=percent), [[*points, (x.values[-1], share)]])
 

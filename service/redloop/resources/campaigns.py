@@ -1,154 +1,263 @@
-"""What a person can do to a campaign."""
+"""What a person can do to a campaign. `by` names them, for the record."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from sqlalchemy import insert
+from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from redloop.errors import BadInput, Conflict
-from redloop.resources.datasets import Catalogue
-from redloop.resources.fit import check_fit, goals_for, labels_for, require_ready
-from redloop.rounds import grading, rounds
-from redloop.rounds.labels import label_problem
-from redloop.schemas.campaigns import CampaignOptions, NewCampaign, Override
-from redloop.schemas.states import CampaignState, Phase
-from redloop.store import Store, find
+from redloop.outbox import gate
+from redloop.resources import targets
+from redloop.resources.datasets import Catalogue, Originals
+from redloop.resources.fit import check_fit, require_ready
+from redloop.rounds import labels, lifecycle
+from redloop.rounds.marking import Marking
+from redloop.schemas.campaigns import CampaignOptions, NewCampaign, Override, Spending
+from redloop.schemas.states import Action, CampaignState
+from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
-from redloop.store.tables import Campaign, Dataset, Image, Surrogate, Target
+from redloop.store.candidates import Location, PackWriter
+from redloop.store.tables import Call, Campaign, Dataset, Image, Surrogate, Target
+from redloop_models.core.pictures import Medium, Picture
+from redloop_models.core.standing import Phase, Standing
+
+COMMAND_LINE = "the command line"
+
+Starts = Callable[[int], Picture | None]
+"""For an image's position, an example from elsewhere. It is asked before the strategy's own."""
+
+_OPEN = (CampaignState.RUNNING, CampaignState.PAUSED, CampaignState.FINISHED)
+_BLOB_FOLDERS = ("queries", "plans", "sweeps", "starts")
 
 
-def create(store: Store, new: NewCampaign, *, fingerprint: str | None = None) -> int:
+@dataclass(frozen=True)
+class Prepared:
+    """A new campaign that fits, and has cost nothing."""
+
+    campaign: Campaign
+    catalogue: Catalogue
+    standings: list[Standing]
+
+
+def prepare(session: Session, new: NewCampaign) -> Prepared:
+    dataset, target = find(session, Dataset, new.dataset_id), find(session, Target, new.target_id)
+    require_ready(dataset)
+    catalogue, spec = Catalogue.of(dataset), target.spec
+    check_fit(catalogue.shapes, spec, new)
+    options = CampaignOptions(**new.model_dump(include=set(CampaignOptions.model_fields)))
+    matching, notes = labels.match(dataset, options, spec.declared_space), list(dataset.notes)
+    if options.eight_bit is False and spec.eight_bit:
+        raise BadInput("the target takes 8-bit pixels, so the campaign must be an 8-bit one")
+    if options.eight_bit is None:
+        options.eight_bit = dataset.from_pictures or spec.eight_bit
+    if options.eight_bit and not dataset.from_pictures:
+        notes.append("Pixels are 8-bit: any original off that grid is rounded first, and measured from there.")
+    campaign = Campaign(
+        name=new.name or f"{dataset.name} against {target.name}"[:200],
+        folder=new_folder("campaigns"),
+        dataset=dataset,
+        target=target,
+        surrogate_ids=new.surrogate_ids,
+        options=options,
+        notes=notes,
+        rounds=new.most_rounds,
+        budget=new.budget,
+        rounds_spent=0,
+        asked=0,
+        answered=0,
+        submits=spec.submits,
+        images=dataset.count,
+        distances=dataset.count,
+        phases=dict.fromkeys(Phase, 0) | {Phase.RAM: dataset.count},
+    )
+    pairs = zip(matching.labels, matching.goals, strict=True)
+    return Prepared(
+        campaign, catalogue, [Standing(label=label, labelled=label is not None, goal=goal) for label, goal in pairs]
+    )
+
+
+def create(
+    store: Store,
+    new: NewCampaign,
+    *,
+    by: str = COMMAND_LINE,
+    fingerprint: str | None = None,
+    starts: Starts | None = None,
+) -> int:
+    targets.discover(store, new.target_id)
+    with store.read() as session:
+        prepared = prepare(session, new)
+    campaign, catalogue = prepared.campaign, prepared.catalogue
+    stored = _store_starts(store, campaign, starts) if starts else {}
+    rows = [
+        {"position": position, "image_id": catalogue.ids[position], "name": catalogue.names[position]}
+        | {"shape": catalogue.shapes[position], "standing": standing, "label": standing.label, "goal": standing.goal}
+        | {"start": stored[position]._asdict() if position in stored else None}
+        for position, standing in enumerate(prepared.standings)
+    ]
     with store.write() as session:
-        dataset = find(session, Dataset, new.dataset_id, lock=True)
-        target = find(session, Target, new.target_id, lock=True)
-        require_ready(dataset)
+        campaign.dataset = find(session, Dataset, new.dataset_id, lock=True)
+        campaign.target, campaign.fingerprint = find(session, Target, new.target_id, lock=True), fingerprint
         for surrogate_id in new.surrogate_ids:
             require_ready(find(session, Surrogate, surrogate_id, lock=True))
-        check_fit(dataset, target.spec, new.rounds)
-        catalogue = Catalogue.model_validate(dataset.catalogue)
-        labels, notes = labels_for(catalogue, target.spec)
-        goals = goals_for(new, target.spec.class_names or catalogue.class_names, dataset.count)
-
-        options = CampaignOptions(**new.model_dump(include=set(CampaignOptions.model_fields)))
-        if options.eight_bit is False and target.spec.eight_bit:
-            raise BadInput(f"the target takes {target.spec.dtype} pixels, so the campaign must be an 8-bit one")
-        if options.eight_bit is None:
-            options.eight_bit = dataset.from_pictures or target.spec.eight_bit
-        if options.eight_bit and not dataset.from_pictures:
-            notes.append("Pixels are 8-bit: any original off that grid is rounded first, and measured from there.")
-        campaign = Campaign(
-            name=new.name or f"{dataset.name} against {target.name}"[:200],
-            folder=new_folder("campaigns"),
-            fingerprint=fingerprint,
-            dataset=dataset,
-            target=target,
-            surrogate_ids=new.surrogate_ids,
-            options=options,
-            notes=dataset.notes + notes,
-            rounds=new.rounds,
-            submits=target.spec.submits,
-            images=dataset.count,
-            phases=dict.fromkeys(Phase, 0) | {Phase.RAM: dataset.count},
-        )
         session.add(campaign)
         session.flush()
-        columns = zip(catalogue.ids, catalogue.names, labels, goals, strict=True)
-        rows = [
-            {"position": position, "image_id": image_id, "name": name, "label": label, "goal": goal}
-            for position, (image_id, name, label, goal) in enumerate(columns)
-        ]
         session.execute(insert(Image).values(campaign_id=campaign.id), rows)
+        _record(session, by, "Started", campaign)
         return campaign.id
 
 
-def pause(store: Store, campaign_id: int) -> None:
-    with _changing(store, campaign_id, "paused", CampaignState.RUNNING, CampaignState.PAUSED) as (_, campaign):
+def pause(store: Store, campaign_id: int, *, by: str = COMMAND_LINE) -> None:
+    with _changing(store, campaign_id, "paused", by, CampaignState.RUNNING, CampaignState.PAUSED) as (_, campaign):
         campaign.state = CampaignState.PAUSED
 
 
-def resume(store: Store, campaign_id: int, *, trust_labels: bool = False) -> None:
+def resume(store: Store, campaign_id: int, *, trust_labels: bool = False, by: str = COMMAND_LINE) -> None:
     resumable = (CampaignState.RUNNING, CampaignState.PAUSED, CampaignState.FAILED)
-    with _changing(store, campaign_id, "resumed", *resumable) as (session, campaign):
-        images = rounds.images_of(session, campaign_id)
+    with _changing(store, campaign_id, "resumed", by, *resumable) as (session, campaign):
         if trust_labels:
             campaign.options = campaign.options.model_copy(update={"trust_labels": True})
-        if campaign.state == CampaignState.FAILED and (problem := label_problem(campaign, images)):
-            raise Conflict(problem)
-        campaign.state, campaign.problem = CampaignState.RUNNING, None
-        campaign.submits = campaign.target.spec.submits
-        grading.total(campaign, images)
+        if campaign.state != CampaignState.RUNNING:
+            _go_on(session, campaign)
 
 
-def cancel(store: Store, campaign_id: int) -> None:
+def cancel(store: Store, campaign_id: int, *, by: str = COMMAND_LINE) -> None:
     """For good. What it has found can still be exported."""
     cancellable = (CampaignState.RUNNING, CampaignState.PAUSED, CampaignState.CANCELLED)
-    with _changing(store, campaign_id, "cancelled", *cancellable) as (session, campaign):
-        rounds.discard_unsent(session, campaign)
+    with _changing(store, campaign_id, "cancelled", by, *cancellable) as (session, campaign):
         campaign.state, campaign.problem = CampaignState.CANCELLED, None
+        lifecycle.withdraw_unsent(session, campaign)
 
 
-def extend(store: Store, campaign_id: int, budget: int) -> None:
-    """Set the total number of queries, to anything but fewer than are spent."""
-    with _changing(store, campaign_id, "extended", *_OPEN) as (session, campaign):
-        if budget < campaign.queries:
-            raise Conflict(f"{campaign.queries} queries are already spent, so the total cannot be {budget}")
-        check_fit(campaign.dataset, campaign.target.spec, budget)
-        if budget != campaign.rounds:
-            campaign.rounds = budget
+def extend(store: Store, campaign_id: int, totals: Spending, *, by: str = COMMAND_LINE) -> None:
+    """Set the total of rounds or of pictures, to anything but fewer than are spent."""
+    with _changing(store, campaign_id, "extended", by, *_OPEN) as (session, campaign):
+        if totals.rounds is not None and totals.rounds < campaign.rounds_spent:
+            raise Conflict(f"{campaign.rounds_spent} rounds are already spent, so the total cannot be {totals.rounds}")
+        if totals.budget is not None and totals.budget < campaign.asked:
+            raise Conflict(f"{campaign.asked} pictures are already spent, so the budget cannot be {totals.budget}")
+        check_fit(Catalogue.of(campaign.dataset).shapes, campaign.target.spec, totals)
+        if (totals.most_rounds, totals.budget) != (campaign.rounds, campaign.budget):
+            campaign.rounds, campaign.budget = totals.most_rounds, totals.budget
             _replan(session, campaign)
+
+
+def set_submitting(store: Store, campaign_id: int, submit: bool, *, by: str = COMMAND_LINE) -> None:
+    verb = "switched to submitting" if submit else "switched to only exporting"
+    with _changing(store, campaign_id, verb, by, *_OPEN) as (_, campaign):
+        if submit and not campaign.target.spec.submits:
+            raise Conflict("its target takes no submissions")
+        campaign.submits, campaign.failed_submissions, campaign.submission_problem = submit, 0, None
 
 
 def take_up(store: Store, campaign_id: int, wanted: NewCampaign) -> None:
     """Go on with a campaign as `redloop run` now asks: with another budget, effort, key or limits."""
-    with _changing(store, campaign_id, "continued; start another with --name", *_OPEN, CampaignState.FAILED) as (
-        session,
-        campaign,
-    ):
-        target, budget = find(session, Target, wanted.target_id), max(wanted.rounds, campaign.queries)
-        check_fit(campaign.dataset, target.spec, budget)
-        if (budget, wanted.effort, target.id) != (campaign.rounds, campaign.options.effort, campaign.target_id):
-            campaign.rounds, campaign.target = budget, target
-            campaign.options = campaign.options.model_copy(update={"effort": wanted.effort})
-            _replan(session, campaign)
-        if campaign.state == CampaignState.FINISHED:  # the tick finishes it again, unless a submission is owed
-            campaign.state = CampaignState.RUNNING
-    resume(store, campaign_id, trust_labels=wanted.trust_labels)
+    targets.discover(store, wanted.target_id)
+    verb = "continued; start another with --name"
+    with _changing(store, campaign_id, verb, COMMAND_LINE, *_OPEN, CampaignState.FAILED) as (session, campaign):
+        old, target = campaign.target, find(session, Target, wanted.target_id)
+        check_fit(Catalogue.of(campaign.dataset).shapes, target.spec, wanted)
+        rounds = wanted.most_rounds and max(wanted.most_rounds, campaign.rounds_spent)
+        budget = wanted.budget and max(wanted.budget, campaign.asked)
+        adjusted = {name: getattr(wanted, name) for name in CampaignOptions.adjustable()}
+        adjusted["trust_labels"] |= campaign.options.trust_labels
+        options = campaign.options.model_copy(update=adjusted)
+        if (rounds, budget, options, target.id) != (campaign.rounds, campaign.budget, campaign.options, old.id):
+            campaign.rounds, campaign.budget, campaign.options, campaign.target = rounds, budget, options, target
+            campaign.exhausted = False
+        campaign.submits = target.spec.submits
+        _go_on(session, campaign)
+        last = select(Call.campaign_id).filter_by(account=old.account, action=Action.QUERY).where(Call.sequence >= 0)
+        if (
+            target.spec.is_looser_than(old.spec)
+            and session.scalar(last.order_by(Call.sequence.desc()).limit(1)) == campaign.id
+        ):
+            target.account = old.account
+            gate.correct(session, target, COMMAND_LINE)
 
 
-def override(store: Store, campaign_id: int, position: int, wanted: Override) -> None:
-    with _changing(store, campaign_id, "changed", *_OPEN) as (session, campaign):
-        image = find(session, Image, (campaign_id, position))
-        if wanted.phase == Phase.REFINE and not image.fooled:
-            raise Conflict("this image has not been fooled yet, so there is nothing to refine")
-        image.override, image.phase = wanted, wanted.phase or grading.natural_phase(image)
-        grading.total(campaign, rounds.images_of(session, campaign_id))
-        _replan(session, campaign)
-
-
-def delete(store: Store, campaign_id: int) -> None:
-    """With its blobs. Its calls stay in the audit log, and its cooldown still holds."""
+def retire(store: Store, campaign_id: int) -> None:
+    """Its target has become another, so `redloop run` is not to find it again."""
     with store.write() as session:
         campaign = find(session, Campaign, campaign_id, lock=True)
+        campaign.fingerprint = None
+        campaign.note("The model has changed since these figures were measured.")
+        if campaign.state in (CampaignState.RUNNING, CampaignState.PAUSED):
+            campaign.state = CampaignState.CANCELLED
+            lifecycle.withdraw_unsent(session, campaign)
+
+
+def override(store: Store, campaign_id: int, position: int, wanted: Override, *, by: str = COMMAND_LINE) -> None:
+    with _changing(store, campaign_id, f"changed at image {position}", by, *_OPEN) as (session, campaign):
+        image = find(session, Image, (campaign_id, position))
+        if wanted.phase == Phase.REFINE and not image.fooled and image.unconfirmed_norm is None:
+            raise Conflict("this image has not been fooled yet, so there is nothing to refine")
+        image.override = wanted
+        session.flush()
+        marking = Marking(session, campaign)
+        marking.unlock(position)
+        marking.save()
+        _replan(session, campaign, position)
+
+
+def delete(store: Store, campaign_id: int, *, by: str = COMMAND_LINE) -> None:
+    """With its candidates. Its calls and their replies stay in the audit log, and its cooldown still holds."""
+    with store.write() as session:
+        campaign = find(session, Campaign, campaign_id, lock=True)
+        _record(session, by, "Deleted", campaign)
         session.delete(campaign)
-    store.blobs.delete(campaign.folder)
-
-
-_OPEN = (CampaignState.RUNNING, CampaignState.PAUSED, CampaignState.FINISHED)
+    holds_replies = store.blobs.exists(f"{campaign.folder}/replies")
+    for folder in [f"{campaign.folder}/{each}" for each in _BLOB_FOLDERS] if holds_replies else [campaign.folder]:
+        store.blobs.delete(folder)
 
 
 @contextmanager
-def _changing(store: Store, campaign_id: int, verb: str, *allowed: CampaignState) -> Iterator[tuple[Session, Campaign]]:
+def _changing(
+    store: Store, campaign_id: int, verb: str, by: str, *allowed: CampaignState
+) -> Iterator[tuple[Session, Campaign]]:
     with store.write() as session:
         campaign = find(session, Campaign, campaign_id, lock=True)
         if campaign.state not in allowed:
             raise Conflict(f"a {campaign.state} campaign cannot be {verb}")
         yield session, campaign
+        _record(session, by, verb.partition(";")[0].capitalize(), campaign)
 
 
-def _replan(session: Session, campaign: Campaign) -> None:
+def _record(session: Session, by: str, deed: str, campaign: Campaign) -> None:
+    events.record(session, by, f"{deed}: {campaign.name}", campaign_id=campaign.id, target_id=campaign.target_id)
+
+
+def _go_on(session: Session, campaign: Campaign) -> None:
+    """After a break. The next round first checks that the target answers as it did."""
+    if campaign.state == CampaignState.FAILED:
+        hopeless = campaign.space is None or (campaign.steadiness.changed and not campaign.can_ask)
+        if problem := campaign.problem if hopeless else labels.label_problem(session, campaign):
+            raise Conflict(problem)
+    if campaign.answered and campaign.can_ask:
+        campaign.steadiness = campaign.steadiness.resuming()
+    lifecycle.withdraw_unsent(session, campaign)
+    campaign.state, campaign.problem, campaign.failed_submissions = CampaignState.RUNNING, None, 0
+
+
+def _replan(session: Session, campaign: Campaign, position: int | None = None) -> None:
     """A person's change applies to the very next query."""
-    rounds.discard_unsent(session, campaign)
+    lifecycle.withdraw_unsent(session, campaign, position)
     campaign.exhausted = False
-    if campaign.state == CampaignState.FINISHED and campaign.queries < campaign.rounds:
-        campaign.state = CampaignState.RUNNING
+    if campaign.state == CampaignState.FINISHED and campaign.can_ask:
+        _go_on(session, campaign)
+
+
+def _store_starts(store: Store, campaign: Campaign, starts: Starts) -> dict[int, Location]:
+    medium, originals = Medium(bool(campaign.options.eight_bit)), Originals(store, campaign.dataset)
+    pack, positions = PackWriter(store.blobs, f"{campaign.folder}/starts", eight_bit=medium.eight_bit), []
+    for position in range(campaign.images):
+        if (picture := starts(position)) is None:
+            continue
+        if picture.pixels.shape != tuple(originals.shapes[position]):
+            raise BadInput(f"the example for image {position} does not have that image's size")
+        is_ready = picture.jpeg and campaign.medium.jpeg_quality
+        pack.add(picture if is_ready else campaign.medium.carry(picture.pixels), medium.original(originals[position]))
+        positions.append(position)
+    return dict(zip(positions, pack.finish(), strict=True))

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from redloop.outbox import calls, outcomes, single
-from redloop.protocols.replies import BadReply, excerpt, reply_rows
-from redloop.protocols.requests import query_request
-from redloop.protocols.scores import Answers, read_answers
+from redloop.outbox import outcomes, single
+from redloop.protocols import BadReply, excerpt, read_reply
 from redloop.resources import fit
-from redloop.resources.datasets import Catalogue
-from redloop.resources.targets import key_of
+from redloop.resources.datasets import Catalogue, Originals
+from redloop.resources.labels import match_classes
 from redloop.rounds.labels import misfit
-from redloop.schemas.campaigns import CallView, CheckView
-from redloop.schemas.states import Action, Outcome
+from redloop.schemas.campaigns import CallView
+from redloop.schemas.checks import CheckView
+from redloop.schemas.states import Outcome
 from redloop.schemas.targets import TargetSpec
 from redloop.store import Store, find
 from redloop.store.tables import Dataset, Target
+from redloop_models.core.outputs import Answers
+from redloop_models.core.pictures import Picture
 
 _MEANING = {
     "logits": "logits, the most useful kind",
@@ -28,36 +29,34 @@ def check_target(store: Store, target_id: int, dataset_id: int) -> CheckView:
     with store.read() as session:
         target, dataset = find(session, Target, target_id), find(session, Dataset, dataset_id)
         fit.require_ready(dataset)
-        catalogue = Catalogue.model_validate(dataset.catalogue)
-    spec, key = target.spec, key_of(store, target)
-    count = min(dataset.count, spec.batch_size)
-    fit.check_query_fit(dataset, spec)
-    labels, ids = fit.labels_for(catalogue, spec)[0][:count], catalogue.ids[:count]
-    request = query_request(spec, key, store.blobs.rows(str(dataset.pixels_blob), range(count)), ids)
-    call = single.call_once(store, target, Action.QUERY, request, key)
+        catalogue = Catalogue.of(dataset)
+    spec, originals = target.spec, Originals(store, dataset)
+    count = min(dataset.count, spec.per_request if dataset.shape else 1)
+    fit.check_query_fit(catalogue.shapes, spec)
+    ids = catalogue.ids[:count]
+    call, reply = single.ask_once(store, target, [Picture(originals[each]) for each in range(count)], ids)
 
-    findings = [f"Sent {count} images of shape {tuple(dataset.shape)} to {request.url}."]
-    reply, usable = calls.stored_reply(store, call), False
-    if reply is None or call.outcome != Outcome.ANSWERED:
+    findings, usable = [f"Sent {count} images of shape {catalogue.shapes[0]} to {call.url}."], False
+    if call.outcome != Outcome.ANSWERED:
         findings.append(f"It failed: {call.detail}. {outcomes.advice(call)}".strip())
     else:
         findings.append(f"It answered in {(call.finished_at or 0) - call.sent_at:.2f} s: {excerpt(reply.body)}")
         try:
-            answers = read_answers(spec, reply_rows(spec, reply.body, ids), None, None)
+            answers = read_reply(spec, reply.body, ids, None)
         except BadReply as error:
             findings.append(f"The reply cannot be used: {error}.")
         else:
-            usable = _explain(spec, answers, labels, findings)
+            usable = _explain(spec, answers, match_classes(catalogue, None, answers.space).labels[:count], findings)
     return CheckView(usable=usable, findings=findings, call=CallView.model_validate(call))
 
 
 def _explain(spec: TargetSpec, answers: Answers, labels: list[int | None], findings: list[str]) -> bool:
     logits = answers.logits[answers.usable]
     classes, predictions = logits.shape[1], np.nanargmax(logits, axis=1).tolist()
-    complete = answers.output in ("logits", "probabilities") or spec.class_count is not None
-    findings.append(f"The rows are {_MEANING[answers.output]}.")
+    complete = answers.space.complete
+    findings.append(f"The rows are {_MEANING[answers.space.kind]}.")
     findings.append(f"There are {'' if complete else 'at least '}{classes} classes.")
-    if answers.output == "logits":
+    if answers.space.kind == "logits":
         findings.append(f"The logits run from {logits.min():.4g} to {logits.max():.4g}.")
     if bad := len(labels) - len(logits):
         findings.append(f"{bad} of {len(labels)} rows were missing or unusable.")

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from redloop.errors import Conflict
 from redloop.queue import jobs
-from redloop.rounds.rounds import images_of
+from redloop.rounds.lifecycle import images_of
 from redloop.schemas.evaluations import SurvivalCampaign, SweepCost, SweepOptions
-from redloop.schemas.states import CampaignState, Outcome
+from redloop.schemas.states import CampaignState
 from redloop.store import Store, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Call, Campaign, Image, Job, SweepQuery
@@ -27,7 +27,9 @@ class Slot(NamedTuple):
 
 
 def examples_of(session: Session, campaign_id: int) -> list[Image]:
-    return [image for image in images_of(session, campaign_id) if image.l2 and image.clean_prediction == image.label]
+    return [
+        image for image in images_of(session, campaign_id) if image.fooled and image.right and not image.already_wrong
+    ]
 
 
 def slots_for(examples: Sequence[Image], setting: tuple[str, float]) -> list[Slot]:
@@ -47,7 +49,7 @@ def batches(session: Session, campaign: Campaign, options: SweepOptions) -> list
     """The queries that are still to be made, each as full as the target allows."""
     examples, known = examples_of(session, campaign.id), set(answers(session, campaign.id))
     wanted = [slot for setting in options.sweep for slot in slots_for(examples, setting) if slot not in known]
-    size = min(campaign.target.spec.batch_size, campaign.images)
+    size = min(campaign.target.spec.per_request, campaign.images) if campaign.dataset.shape else 1
     return [wanted[index * size : (index + 1) * size] for index in range(math.ceil(len(wanted) / size))]
 
 
@@ -59,7 +61,7 @@ def cost(session: Session, campaign_id: int, options: SweepOptions) -> SweepCost
         raise Conflict("its target was a local model; use `redloop survival IMAGES --model`, which spends no queries")
     if not examples:
         raise Conflict("the campaign has no example of an image that the target got right when clean")
-    if (out := session.scalar(select(Call.id).filter_by(campaign_id=campaign_id, outcome=Outcome.SENDING))) is not None:
+    if (out := session.scalar(select(Call.id).filter_by(campaign_id=campaign_id, heard=False))) is not None:
         raise Conflict(f"call {out} is still out; try again when it has its reply")
     queries, settings = batches(session, campaign, options), len(options.sweep)
     return SweepCost(
@@ -67,7 +69,7 @@ def cost(session: Session, campaign_id: int, options: SweepOptions) -> SweepCost
         settings=settings,
         answered=examples * settings - sum(map(len, queries)),
         queries=len(queries),
-        seconds=max(len(queries) - 1, 0) * campaign.target.spec.query_every,
+        seconds=campaign.target.spec.least_seconds(len(queries)),
     )
 
 

@@ -1,76 +1,169 @@
 """Campaigns as users see them. The cost of a view does not grow with the rounds stored."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Row, Select, and_, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import Row, and_, func, select
+from sqlalchemy.orm import Session, contains_eager, defer
 
 from redloop.outbox import gate
-from redloop.schemas.campaigns import CampaignBrief, CampaignView, CurvePoint
+from redloop.rounds import submissions
+from redloop.schemas.campaigns import CampaignBrief, CampaignView, Cost, CurvePoint, ImageRoundView, ImageView
 from redloop.schemas.states import Action, CampaignState, JobState
 from redloop.store import find
 from redloop.store.clock import now
-from redloop.store.tables import Campaign, Gate, Image, Job, Round, Target
+from redloop.store.tables import Campaign, Gate, Image, ImageRound, Job, ObservationRow, Round, Target
 
-_BRIEF_COLUMNS = ("id", "name", "state", "problem", "score", "fooled", "images", "queries", "rounds", "sparkline")
-
-BRIEFS: Select[Any] = (
-    select(
-        *(getattr(Campaign, name) for name in _BRIEF_COLUMNS),
-        Campaign.created_at,
-        Round.state.label("round_state"),
-        Target.spec["query_every"].as_float().label("cooldown"),
-        Gate,
-        now().label("clock"),
-    )
+BRIEFS: Any = (
+    select(Campaign, Round.state.label("round_state"), Gate, now().label("clock"))
     .join(Campaign.target)
     .outerjoin(Round, and_(Round.campaign_id == Campaign.id, Round.number == Campaign.newest_round))
     .outerjoin(Gate, and_(Gate.account == Target.account, Gate.action == Action.QUERY))
+    .options(contains_eager(Campaign.target), defer(Campaign.space), defer(Campaign.steadiness))
 )
+
+_IN_BRIEF = ("id", "name", "state", "problem", "score", "images", "queries", "asked", "budget", "rounds_spent")
+_IN_VIEW = ("dataset_id", "target_id", "surrogate_ids", "options", "methods", "surrogates", "phases", "answered")
+_SUBMISSIONS = ("submits", "submitted_score", "remote_score")
+_COUNTS = ("clean_answers", "right", "already_wrong", "substitutes", "at_goal", "unconfirmed")
 
 
 def brief(row: Row[Any]) -> CampaignBrief:
     """From a row of `BRIEFS`."""
-    more = row.state == CampaignState.RUNNING and row.queries < row.rounds
-    wait = max(gate.opens_in(row.Gate, row.cooldown, row.clock), 0) if more else None
-    return CampaignBrief(**row._asdict(), next_query_in=wait)
+    campaign: Campaign = row.Campaign
+    more = campaign.state == CampaignState.RUNNING and campaign.can_ask
+    return CampaignBrief(
+        **{name: getattr(campaign, name) for name in (*_IN_BRIEF, "sparkline", "created_at")},
+        fooled=0 if campaign.score is None else campaign.fooled,
+        rounds=campaign.allowance.rounds_in_all,
+        round_state=row.round_state,
+        next_query_in=max(gate.opens_in(row.Gate, campaign.target.spec, Action.QUERY, row.clock), 0) if more else None,
+    )
 
 
 def campaign_view(session: Session, campaign_id: int) -> CampaignView:
     campaign = find(session, Campaign, campaign_id)
     row = session.execute(BRIEFS.where(Campaign.id == campaign_id)).one()
-    target, dataset = campaign.target, campaign.dataset
-    submissions = session.get(Gate, (target.account, Action.SUBMIT))
-    submission_wait = max(gate.opens_in(submissions, target.spec.submit_every, row.clock), 0)
+    target, score, criterion = campaign.target, campaign.score, campaign.options.criterion
+    shut = session.get(Gate, (target.account, Action.SUBMIT)) if campaign.submits else None
     working = select(func.avg(Job.progress)).filter_by(campaign_id=campaign_id, state=JobState.RUNNING)
     others = campaign.images - campaign.already_wrong
     return CampaignView(
         **dict(brief(row)),
-        dataset_id=dataset.id,
-        target_id=target.id,
+        **{name: getattr(campaign, name) for name in (*_IN_VIEW, *_SUBMISSIONS)},
+        **{name: 0 if score is None else getattr(campaign, name) for name in _COUNTS},
         target_name=target.name,
-        surrogate_ids=campaign.surrogate_ids,
-        options=campaign.options,
-        shape=dataset.shape,
-        class_names=target.spec.class_names or dataset.catalogue["class_names"],
-        output=campaign.output,
-        notes=campaign.notes,
-        phases=campaign.phases,
-        already_wrong=campaign.already_wrong,
-        score_without_already_wrong=(
-            campaign.score * campaign.images / others if campaign.score is not None and others else None
-        ),
-        submitted_score=campaign.submitted_score,
-        next_submission_in=submission_wait if campaign.submits else None,
+        criterion=criterion.describe(),
+        shape=campaign.dataset.shape or None,
+        class_names=criterion.class_names(_class_names(campaign)) or None,
+        output=campaign.space.kind if campaign.space else None,
+        notes=[*campaign.notes, *_findings(campaign)],
+        measured_at=campaign.answered_at,
+        noisy=campaign.steadiness.noisy,
+        score_without_already_wrong=score * campaign.images / others if score is not None and others else None,
+        next_submission_in=max(gate.opens_in(shut, target.spec, Action.SUBMIT, row.clock), 0)
+        if campaign.submits
+        else None,
         progress=session.scalar(working),
     )
 
 
+def cost(session: Session, campaign: Campaign) -> Cost:
+    allowance, spec = campaign.allowance, campaign.target.spec
+    per_request = min(allowance.width, spec.per_request) if campaign.dataset.shape else 1
+    full, rest = divmod(allowance.left, allowance.width)
+    requests = full * math.ceil(allowance.width / per_request) + math.ceil(rest / per_request)
+    shut = gate.status(session, campaign.target)
+    return Cost(
+        rounds=allowance.rounds_in_all - allowance.rounds_spent,
+        pictures=allowance.left,
+        requests=requests,
+        seconds=shut.opens_in + spec.least_seconds(requests) if requests else 0,
+        quota_left=shut.quota_left,
+    )
+
+
+def image_view(image: Image, norm: str) -> ImageView:
+    view = ImageView.model_validate(image)
+    view.l2 = image.norm if norm == "l2" else None
+    return view
+
+
+def image_rounds(session: Session, rounds: Sequence[ImageRound], norm: str) -> list[ImageRoundView]:
+    """Of one image, in order. Each round shows its smallest candidate that fooled the target, or else its first."""
+    if not rounds:
+        return []
+    own = select(ObservationRow).filter_by(campaign_id=rounds[0].campaign_id, position=rounds[0].position)
+    answered = own.where(ObservationRow.round.between(rounds[0].round, rounds[-1].round), ObservationRow.arrival >= 0)
+    answers = defaultdict(list)
+    for row in session.scalars(answered):
+        answers[row.round].append(row)
+    views = []
+    for each in rounds:
+        columns = {name: getattr(each, name) for name in ("round", "phase", "epsilon", "kappa", "best_norm")}
+        if answer := min(answers[each.round], key=_usefulness, default=None):
+            shown = ("norm", "margin", "prediction", "fooled", "substitute", "logits")
+            columns |= {name: getattr(answer, name) for name in shown}
+        if norm == "l2":
+            columns |= {"l2": columns.get("norm"), "best_l2": each.best_norm}
+        views.append(ImageRoundView(**columns))
+    return views
+
+
 def robustness_curve(session: Session, campaign_id: int) -> list[CurvePoint]:
-    """The share of images that a change of at most each L2 has fooled."""
+    """The share of images that a change of at most each norm has fooled."""
     campaign = find(session, Campaign, campaign_id)
     if campaign.score is None:
         return []
-    found = select(Image.l2).where(Image.campaign_id == campaign_id, Image.l2.is_not(None)).order_by(Image.l2)
-    shares = {l2: rank / campaign.images for rank, l2 in enumerate(session.scalars(found), 1)}
-    return [CurvePoint(l2=l2, share_fooled=share) for l2, share in shares.items()]
+    found = select(Image.norm).filter_by(campaign_id=campaign_id, fooled=True).order_by(Image.norm)
+    shares = {norm: rank / campaign.images for rank, norm in enumerate(session.scalars(found), 1)}
+    in_l2 = campaign.options.norm == "l2"
+    return [CurvePoint(norm=norm, l2=norm if in_l2 else None, share_fooled=share) for norm, share in shares.items()]
+
+
+def _usefulness(answer: ObservationRow) -> tuple[bool, bool, float, int]:
+    return answer.purpose.repeats, not answer.fooled, answer.norm if answer.fooled else 0, answer.id
+
+
+def _class_names(campaign: Campaign) -> Sequence[str]:
+    if campaign.space is not None and campaign.space.names:
+        return campaign.space.names
+    if declared := campaign.target.spec.class_names:
+        return declared
+    own = campaign.dataset.catalogue["class_names"] or []
+    return own if campaign.space is None or len(own) == campaign.space.classes else []
+
+
+def _findings(campaign: Campaign) -> list[str]:
+    """What a reader of the figures must know, as things stand."""
+    found, ended = [], campaign.state != CampaignState.RUNNING
+    if campaign.steadiness.noisy:
+        found.append(
+            "The target is noisy: it gives different answers to one picture. "
+            "An example counts only after it has fooled the target several times."
+        )
+    if campaign.steadiness.distrusted:
+        found.append("A reply was not borne out when its pictures were sent again, and was set aside.")
+    if campaign.at_goal:
+        found.append(f"{_images(campaign.at_goal)} the goal as the label already, which does not count as fooled.")
+    if campaign.substitutes and ended:
+        found.append(
+            f"{_images(campaign.substitutes)} only a substitute: a picture that is nearer to an input of another class "
+            "than to its own original. That counts in the score, as in a competition, but not as fooled."
+        )
+    if campaign.unconfirmed and ended:
+        found.append(f"{_images(campaign.unconfirmed)} a smaller example that was not confirmed, and does not count.")
+    if campaign.submission_problem:
+        found.append(f"{campaign.submission_problem} The best examples are exported all the same.")
+    if submissions.disagrees(campaign):
+        found.append(
+            f"The target scored the last submission {campaign.remote_score:.6g}, which differs from our "
+            f"{campaign.submitted_score:.6g}. Check that its images and labels are the same as ours."
+        )
+    return found
+
+
+def _images(count: int) -> str:
+    return "1 image has" if count == 1 else f"{count:,} images have"

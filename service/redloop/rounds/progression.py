@@ -1,39 +1,63 @@
 """Moves a campaign on between calls: to its next round, to its end, or to a pause if a round cannot be crafted."""
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from redloop.rounds import departures, rounds
-from redloop.schemas.states import CampaignState, JobState, RoundState
+from redloop.rounds import lifecycle, submissions, troubles
+from redloop.rounds.marking import Marking
+from redloop.schemas.states import Action, CampaignState, JobState, RoundState
 from redloop.store import Store
-from redloop.store.tables import Campaign, Job, Round
+from redloop.store.clock import time_now
+from redloop.store.tables import Campaign, Gate, Job, Round
 
 ENDED_BADLY = Job.state.in_([JobState.FAILED, JobState.CANCELLED])
 
+_PATIENCE_WITH_SUBMISSIONS = 60
 
-def is_due(campaign: Campaign, current: Round | None) -> bool:
-    """Between rounds, and not just waiting to make its last submission."""
-    between = current is None or current.state in (RoundState.ANSWERED, RoundState.LOST)
-    return between and (_has_queries_left(campaign) or not departures.has_news(campaign))
+
+def is_between_rounds(current: Round | None) -> bool:
+    return current is None or current.state in (RoundState.ANSWERED, RoundState.LOST) or lifecycle.is_over(current)
+
+
+def awaits_submission(campaign: Campaign, gate: Gate | None, time: float) -> bool:
+    """A campaign ends only once the target has its best, unless a failing route would have it wait for long."""
+    if campaign.submitting:
+        return True
+    wait = max(gate.own_wait_ends, gate.asked_wait_ends) - time if gate and campaign.failed_submissions else 0
+    return submissions.is_owed(campaign) and wait < 2 * campaign.target.spec.submit_every + _PATIENCE_WITH_SUBMISSIONS
 
 
 def advance(store: Store, campaign_id: int) -> None:
     with store.write() as session:
-        campaign = departures.lock_running(session, campaign_id)
-        if campaign is None:
+        if (campaign := lifecycle.lock_running(session, campaign_id)) is None:
             return
-        current = rounds.newest(session, campaign)
-        if is_due(campaign, current):
-            if _has_queries_left(campaign):
-                rounds.open_next(session, campaign)
-            else:
-                campaign.state = CampaignState.FINISHED
-                campaign.problem = campaign.problem if campaign.score is None else None
-        elif current and (job := session.scalar(select(Job).where(Job.round_id == current.id, ENDED_BADLY).limit(1))):
+        current = lifecycle.newest(session, campaign)
+        if current is None or current.state != RoundState.CRAFTING:
+            move_on(session, campaign)
+        elif job := session.scalar(select(Job).where(Job.round_id == current.id, ENDED_BADLY).limit(1)):
             reason = job.error if job.state == JobState.FAILED else "it was cancelled"
-            campaign.state = CampaignState.PAUSED
-            campaign.problem = f"Round {current.number} could not be crafted (job {job.id}): {reason}"
-            rounds.discard_unsent(session, campaign)
+            troubles.pause(campaign, f"Round {current.number} could not be crafted (job {job.id}): {reason}")
+            lifecycle.withdraw_unsent(session, campaign)
 
 
-def _has_queries_left(campaign: Campaign) -> bool:
-    return campaign.queries < campaign.rounds and not campaign.exhausted
+def move_on(session: Session, campaign: Campaign) -> None:
+    """Under the campaign's lock."""
+    if campaign.state != CampaignState.RUNNING or not is_between_rounds(current := lifecycle.newest(session, campaign)):
+        return
+    if current is not None and lifecycle.is_over(current):  # the rest of it was withdrawn
+        lifecycle.close(session, campaign, current, Marking(session, campaign))
+    if campaign.can_ask:
+        lifecycle.open_next(session, campaign)
+        return
+    steadiness = campaign.steadiness.model_copy()
+    steadiness.close()
+    campaign.steadiness = steadiness
+    gate = session.get(Gate, (campaign.target.account, Action.SUBMIT))
+    if steadiness.changed:
+        troubles.fail(campaign, troubles.CHANGED)
+    elif awaits_submission(campaign, gate, time_now(session)):
+        return
+    elif problem := troubles.outage(session, campaign):
+        troubles.pause(campaign, problem)
+    else:
+        campaign.state, campaign.problem = CampaignState.FINISHED, None

@@ -10,15 +10,16 @@ from functools import partial
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
-from sqlalchemy import and_, select
-from sqlalchemy.orm import aliased, contains_eager, raiseload
+from sqlalchemy import and_, bindparam, func, select
+from sqlalchemy.orm import aliased, contains_eager
 
 from redloop.errors import one_line
-from redloop.outbox import calls, gate, outcomes
-from redloop.outbox.calls import Outgoing
+from redloop.outbox import gate, outcomes
+from redloop.outbox.dispatch import NoToken, Outbox, Parcel
 from redloop.queue import jobs
-from redloop.rounds import departures, progression, sweeping
-from redloop.schemas.states import Action, CampaignState, JobState, Outcome, RoundState
+from redloop.rounds import hearing, lifecycle, progression, queries, submissions, sweeping, troubles
+from redloop.rounds.lanes import Lane
+from redloop.schemas.states import Action, CampaignState, JobState, Outcome, Owner, RoundState
 from redloop.store import Store
 from redloop.store.clock import now
 from redloop.store.tables import Call, Campaign, Gate, Job, Round, Target
@@ -28,24 +29,31 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.1
 _TURN_SECONDS = 1.0
 _LONGEST_REST = 0.5
+_BRISK_SECONDS, _BRISK_POLL = 0.25, 0.005  # for which a lane looks out for its next round, and how often
+_TOKEN_RETRY_SECONDS = 10
+
+Place = tuple[str, Action]
 
 # Built once: building a statement takes longer than running it.
-_QUIET_CALLS = select(Call.id).where(Call.outcome == Outcome.SENDING, Call.sent_at < now() - 1)
+_QUIET_CALLS = select(Call.id, Call.campaign_id, Call.outcome).where(
+    Call.heard.is_(False), func.coalesce(Call.finished_at, Call.sent_at) < now() - 1
+)
 _SWEEPING = Job.state == JobState.WAITING
 _ALARMS = select(now(), jobs.EXPIRED.exists(), _QUIET_CALLS.exists(), select(Job.id).where(_SWEEPING).exists())
 _QueryGate, _SubmissionGate = aliased(Gate), aliased(Gate)
+_NEWEST_ROUND = and_(Round.campaign_id == Campaign.id, Round.number == Campaign.newest_round)
 _STUCK = select(Job.id).where(Job.round_id == Round.id, progression.ENDED_BADLY).exists()
 _RUNNING = (
     select(Campaign, Round, _STUCK, _QueryGate, _SubmissionGate)
     .select_from(Campaign)
     .join(Campaign.target)
-    .outerjoin(Round, and_(Round.campaign_id == Campaign.id, Round.number == Campaign.newest_round))
+    .outerjoin(Round, _NEWEST_ROUND)
     .outerjoin(_QueryGate, and_(_QueryGate.account == Target.account, _QueryGate.action == Action.QUERY))
     .outerjoin(
         _SubmissionGate, and_(_SubmissionGate.account == Target.account, _SubmissionGate.action == Action.SUBMIT)
     )
     .where(Campaign.state == CampaignState.RUNNING)
-    .options(contains_eager(Campaign.target), raiseload(Campaign.dataset))
+    .options(contains_eager(Campaign.target))
 )
 _SWEEPS = (
     select(Job.id, Job.dispatched_at, Campaign, Gate)
@@ -53,8 +61,9 @@ _SWEEPS = (
     .join(Campaign.target)
     .outerjoin(Gate, and_(Gate.account == Target.account, Gate.action == Action.QUERY))
     .where(_SWEEPING)
-    .options(contains_eager(Campaign.target), raiseload(Campaign.dataset))
+    .options(contains_eager(Campaign.target))
 )
+_ROUND_STATE = select(Round.state).join_from(Campaign, Round, _NEWEST_ROUND).where(Campaign.id == bindparam("id"))
 
 
 @dataclass(frozen=True)
@@ -62,17 +71,21 @@ class _Waiting:
     since: float
     opens_in: float
     campaign: Campaign
-    begin: Callable[[], Outgoing | None]
+    owner: Owner
+    parcels: Callable[[], Iterator[Parcel]]
+    job_id: int | None = None
 
 
 class Scheduler:
     """Drives one campaign, as `redloop run` does, or all of them but those whose target lives in such a command."""
 
     def __init__(self, store: Store, *, only_campaign: int | None = None) -> None:
-        self.store, self.only_campaign = store, only_campaign
+        self.store, self.only_campaign, self.outbox = store, only_campaign, Outbox(store)
         self._last_tick = self._rest_until = time.monotonic()
         self._busy: dict[Hashable, threading.Thread] = {}
+        self._queued: dict[Place, set[int]] = {}
         self._complained: dict[str, float] = {}
+        self._stopping, self._brisk_seconds = threading.Event(), 0.0
 
     @contextmanager
     def running(self, *also: Callable[[], None]) -> Iterator[None]:
@@ -86,12 +99,15 @@ class Scheduler:
         )
         for step in (self._tick_when_due, *also):
             timer.add_job(self._guarded, "interval", [step], seconds=TICK_SECONDS)
+        self._brisk_seconds = _BRISK_SECONDS
         timer.start()
         try:
             yield
         finally:
+            self._stopping.set()
             timer.shutdown()
             self.drain()
+            self.outbox.close()
 
     def check(self) -> None:
         if (silence := time.monotonic() - self._last_tick) > self.store.settings.lease:
@@ -104,36 +120,41 @@ class Scheduler:
     def tick(self) -> None:
         with self.store.read() as session:
             clock, any_lease_over, any_call_quiet, any_sweep = session.execute(_ALARMS).one()
-            unsettled = session.scalars(_QUIET_CALLS).all() if any_call_quiet else []
+            quiet = session.execute(_QUIET_CALLS).all() if any_call_quiet else []
             running = session.execute(_RUNNING).all()
             sweeps = session.execute(_SWEEPS).all() if any_sweep else []
         if any_lease_over:
             jobs.reap(self.store)
-        for call_id in unsettled:
-            self._spawn(call_id, partial(outcomes.settle, self.store, call_id))
+        for call_id, campaign_id, outcome in quiet:
+            if outcome != Outcome.SENDING:
+                self._spawn(("hear", campaign_id), partial(hearing.hear, self.store, campaign_id or 0))
+            elif call_id not in self.outbox.in_hand:
+                self._spawn(call_id, partial(outcomes.recover, self.store, call_id))
 
         rest = _LONGEST_REST
-        queues: dict[tuple[str, Action], list[_Waiting]] = {}
+        queues: dict[Place, list[_Waiting]] = {}
+
+        def enqueue(since: float | None, shut: Gate | None, campaign: Campaign, owner: Owner, job_id: int = 0) -> None:
+            action = Action.SUBMIT if owner == Owner.SUBMISSION else Action.QUERY
+            parcels = partial(_PARCELS[owner], self.store, job_id or campaign.id)
+            waiting = _Waiting(
+                since or 0, gate.opens_in(shut, campaign.target.spec, action, clock), campaign, owner, parcels, job_id
+            )
+            queues.setdefault((campaign.target.account, action), []).append(waiting)
+
         for campaign, current, stuck, query_gate, submission_gate in running:
-            target = campaign.target
-            wait = gate.opens_in(query_gate, target.spec.query_every, clock)
-            rest = min(rest, wait)
-            if current is not None and current.state == RoundState.READY:
-                begin = partial(departures.begin_query, self.store, current.id)
-                waiting = _Waiting(current.ready_at or 0, wait, campaign, begin)
-                queues.setdefault((target.account, Action.QUERY), []).append(waiting)
-            if departures.has_news(campaign):
-                begin = partial(departures.begin_submission, self.store, campaign.id)
-                wait = gate.opens_in(submission_gate, target.spec.submit_every, clock)
-                waiting = _Waiting(campaign.submitted_at, wait, campaign, begin)
-                queues.setdefault((target.account, Action.SUBMIT), []).append(waiting)
-            if self._drives(campaign) and (stuck or progression.is_due(campaign, current)):
+            rest = min(rest, gate.opens_in(query_gate, campaign.target.spec, Action.QUERY, clock) - TICK_SECONDS)
+            if current is not None and current.unsent:
+                enqueue(current.ready_at, query_gate, campaign, Owner.ROUND)
+            if submissions.is_owed(campaign) and not campaign.submitting:
+                enqueue(campaign.submitted_at, submission_gate, campaign, Owner.SUBMISSION)
+            waits = not campaign.can_ask and progression.awaits_submission(campaign, submission_gate, clock)
+            if self._drives(campaign) and (stuck or (progression.is_between_rounds(current) and not waits)):
                 self._guarded(partial(progression.advance, self.store, campaign.id))
         for job_id, since, campaign, query_gate in sweeps:
-            wait = gate.opens_in(query_gate, campaign.target.spec.query_every, clock)
-            rest = min(rest, wait)
-            waiting = _Waiting(since or 0, wait, campaign, partial(sweeping.begin_query, self.store, job_id))
-            queues.setdefault((campaign.target.account, Action.QUERY), []).append(waiting)
+            rest = 0
+            enqueue(since, query_gate, campaign, Owner.SWEEP, job_id)
+        self._queued = {place: {waiting.campaign.id for waiting in queue} for place, queue in queues.items()}
         for place, queue in queues.items():
             self._serve(place, sorted(queue, key=lambda waiting: waiting.since))
         self._last_tick = time.monotonic()
@@ -148,29 +169,54 @@ class Scheduler:
     def _drives(self, campaign: Campaign) -> bool:
         return not campaign.target.transient if self.only_campaign is None else campaign.id == self.only_campaign
 
-    def _serve(self, place: tuple[str, Action], queue: list[_Waiting]) -> None:
+    def _serve(self, place: Place, queue: list[_Waiting]) -> None:
         """Campaigns that share a gate take turns. One whose process has gone loses its turn after a moment."""
-        grace = 0.0
+        latest = TICK_SECONDS
         for waiting in queue:
-            if waiting.opens_in + grace > 0:
+            if waiting.opens_in > latest:
                 return
             if self._drives(waiting.campaign):
-                self._spawn(place, partial(self._call, waiting))
+                self._spawn(place, partial(self._take_turn, place, waiting))
                 return
-            grace = _TURN_SECONDS
+            latest = -_TURN_SECONDS
 
-    def _call(self, waiting: _Waiting) -> None:
+    def _take_turn(self, place: Place, waiting: _Waiting) -> None:
+        campaign, ends = waiting.campaign, time.monotonic() + _TURN_SECONDS
+        lane = Lane(self.store, self.outbox, campaign.id, not campaign.answered, self._stopping)
+
+        def others_wait() -> bool:
+            return bool(self._queued.get(place, set()) - {campaign.id})
+
         try:
-            outgoing = waiting.begin()
+            while lane.send(waiting.parcels(), lambda: others_wait() and time.monotonic() > ends):
+                if waiting.owner != Owner.ROUND or not self._is_soon_ready(campaign.id) or others_wait():
+                    return
+        except NoToken as error:
+            may_pass = campaign.answered > 0 and error.outcome not in (Outcome.REFUSED, Outcome.ANSWERED)
+            self._give_up(waiting, str(error), for_now=may_pass)
         except (FileNotFoundError, ValueError) as error:  # it would fail again, and keep others from their turn
-            with self.store.write() as session:
-                if campaign := departures.lock_running(session, waiting.campaign.id):
-                    campaign.state = CampaignState.PAUSED
-                    campaign.problem = one_line(f"The request could not be built: {error!r}")
+            self._give_up(waiting, one_line(f"The request could not be built: {error!r}"))
             raise
-        if outgoing is not None:
-            calls.deliver(self.store, outgoing)
-            calls.patiently(outcomes.settle)(self.store, outgoing.call.id)
+
+    def _is_soon_ready(self, campaign_id: int) -> bool:
+        """Against a fast target, waiting for the next tick would cost a good part of each round."""
+        ends = time.monotonic() + self._brisk_seconds
+        while time.monotonic() < ends and not self._stopping.wait(_BRISK_POLL):
+            with self.store.read() as session:
+                if (state := session.scalar(_ROUND_STATE, {"id": campaign_id})) != RoundState.CRAFTING:
+                    return state == RoundState.READY
+        return False
+
+    def _give_up(self, waiting: _Waiting, problem: str, *, for_now: bool = False) -> None:
+        with self.store.write() as session:
+            if waiting.job_id and not for_now:
+                sweeping.stop(session, waiting.job_id, problem)
+            elif campaign := lifecycle.lock_running(session, waiting.campaign.id):
+                campaign.problem = problem
+                if not for_now:
+                    troubles.pause(campaign, problem)
+        if for_now:
+            self._stopping.wait(_TOKEN_RETRY_SECONDS)
 
     def _spawn(self, name: Hashable, work: Callable[[], None]) -> None:
         """In a thread of its own, so that a slow target holds up no other."""
@@ -187,3 +233,10 @@ class Scheduler:
             if time.monotonic() > self._complained.get(kind, 0):  # an outage would log ten times a second
                 self._complained[kind] = time.monotonic() + 30
                 log.exception("A step of the loop failed, and will be tried again")
+
+
+_PARCELS: dict[Owner, Callable[[Store, int], Iterator[Parcel]]] = {
+    Owner.ROUND: queries.parcels,
+    Owner.SUBMISSION: submissions.parcels,
+    Owner.SWEEP: sweeping.parcels,
+}

@@ -3,46 +3,104 @@
 import math
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from redloop.schemas.fields import Id, Name, RequestModel, ResponseModel, Seed
-from redloop.schemas.states import Action, CampaignState, Outcome, Phase, RoundState
-from redloop.schemas.targets import MAX_CLASSES, Output
+from redloop.schemas.states import Action, CampaignState, Outcome, Owner, RoundState
+from redloop.schemas.verdicts import ADJUSTABLE, VerdictOptions
+from redloop_models.core.criteria import CriterionOptions
+from redloop_models.core.distances import DISTANCES, Distance
+from redloop_models.core.outputs import Output
+from redloop_models.core.standing import Phase
+from redloop_models.core.strategies import STRATEGIES
 
-Budget = Annotated[int, Field(ge=1, le=10_000, description="Every query counts, the clean one included")]
-ClassIndex = Annotated[int, Field(ge=0, lt=MAX_CLASSES)]
+DEFAULT_ROUNDS = 24
+
+# The registries' names, for flags, forms and the API's description.
+StrategyName: Any = Literal[tuple(STRATEGIES)]
+NormName: Any = Literal[tuple(DISTANCES)]
 
 
-class CampaignOptions(RequestModel):
-    strategy: Literal["learned", "lock-and-ram"] = "learned"
-    effort: float = Field(1, ge=0.05, le=100, description="Computation a round, as a multiple of the default")
+class SearchOptions(BaseModel):
+    strategy: StrategyName = "learned"
+    effort: Annotated[float, ADJUSTABLE] = Field(
+        1, ge=0.05, le=100, description="Computation a round, as a multiple of the default"
+    )
     seed: Seed = 0
     eight_bit: bool | None = Field(None, description="Query 8-bit pixels. Default: when the images are picture files")
-    goal: ClassIndex | Name | list[ClassIndex] | None = Field(
-        None, description="Makes the campaign targeted: one class for all images, or one for each"
+    norm: NormName = Field("l2", description="How a change is measured")
+
+
+class CampaignOptions(VerdictOptions, CriterionOptions, SearchOptions, RequestModel):
+    trust_labels: Annotated[bool, ADJUSTABLE] = Field(
+        False, description="Go on even if the target gets most clean images wrong"
     )
-    trust_labels: bool = Field(False, description="Go on even if the target gets most clean images wrong")
+
+    @property
+    def distance(self) -> Distance:
+        return DISTANCES[self.norm]
+
+    @staticmethod
+    def adjustable() -> set[str]:
+        return {name for name, field in CampaignOptions.model_fields.items() if ADJUSTABLE in field.metadata}
 
 
-class NewCampaign(CampaignOptions):
+class Spending(RequestModel):
+    """Where both are given, both hold."""
+
+    rounds: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description=f"The most rounds, the clean one included. Default: {DEFAULT_ROUNDS}, unless there is a budget",
+    )
+    budget: int | None = Field(
+        None, ge=1, le=10_000_000, description="The most images to ask, the clean ones and the checks included"
+    )
+
+    @property
+    def most_rounds(self) -> int | None:
+        return self.rounds or (None if self.budget else DEFAULT_ROUNDS)
+
+
+class NewCampaign(Spending, CampaignOptions):
     name: Name | None = None
     dataset_id: Id
     target_id: Id
     surrogate_ids: list[Id] = Field([], max_length=16)
-    rounds: Budget = 24
 
 
-class Extension(RequestModel):
-    rounds: Budget = Field(description="The new total")
+class Extension(Spending):
+    """The new totals. One that is left out no longer holds."""
+
+    @model_validator(mode="after")
+    def _some_limit(self) -> Self:
+        if self.rounds is None and self.budget is None:
+            raise ValueError("give the new total, as rounds or as budget")
+        return self
+
+
+class CampaignChange(RequestModel):
+    submit: bool = Field(description="Whether to submit the best examples, where the target takes submissions")
+
+
+class Cost(ResponseModel):
+    """At most, of what is still to come."""
+
+    rounds: int
+    pictures: int
+    requests: int
+    seconds: float = Field(description="The least time that the target's limits allow")
+    quota_left: int | None
 
 
 class Override(RequestModel):
     """Holds until it is replaced. A field that is null or left out goes back to the strategy."""
 
     phase: Phase | None = None
-    epsilon: float | None = Field(None, gt=0, le=1e4, description="The largest L2 to try")
+    epsilon: float | None = Field(None, gt=0, le=1e4, description="The largest change to try, in the campaign's norm")
     kappa: float | None = Field(None, ge=0, le=1e4, description="The margin to ask of the surrogates")
 
 
@@ -51,11 +109,14 @@ class CampaignBrief(ResponseModel):
     name: str
     state: CampaignState
     problem: str | None = Field(description="Why it stopped, or what is going wrong")
-    score: float | None = Field(description="Mean L2 / sqrt(C*H*W), with 1 for an image that is not fooled")
+    score: float | None = Field(description="The mean of the images' distances, with 1 for an image that has no entry")
     fooled: int
     images: int
-    queries: int
-    rounds: int = Field(description="The budget")
+    queries: int = Field(description="Requests spent")
+    asked: int = Field(description="Images in those, the clean ones and the checks included")
+    budget: int | None = Field(description="The most to ask")
+    rounds_spent: int
+    rounds: int = Field(description="In all, by the limit on rounds or by the budget")
     sparkline: list[float] = Field(description="The score over the rounds, thinned to at most 24 points")
     round_state: RoundState | None = Field(description="Of the newest round")
     next_query_in: float | None = Field(description="Seconds until the gate opens; null when no query is to come")
@@ -68,14 +129,27 @@ class CampaignView(CampaignBrief):
     target_name: str
     surrogate_ids: list[int]
     options: CampaignOptions
-    shape: tuple[int, int, int] = Field(description="Channels, height, width")
+    criterion: str = Field(description="What counts as success")
+    methods: list[str] = Field(description="What has crafted its candidates")
+    surrogates: list[str] = Field(description="The networks that those used")
+    shape: tuple[int, int, int] | None = Field(description="Channels, height, width; null where the sizes are mixed")
     class_names: list[str] | None
     output: Output | None
     notes: list[str]
     phases: dict[Phase, int]
+    answered: int = Field(description="Of those asked")
+    measured_at: datetime | None = Field(description="When the last answer came")
+    noisy: bool = Field(description="The target gives different answers to one picture")
+    clean_answers: int = Field(description="Images whose clean picture has been answered")
+    right: int = Field(description="Of those, the ones that the target gets right")
     already_wrong: int = Field(description="Images that needed no change, and so count with distance 0")
+    substitutes: int = Field(description="Images whose entry is nearer to another class's picture than to its own")
+    at_goal: int = Field(description="Images whose own label is their goal")
+    unconfirmed: int = Field(description="Images with a smaller example that does not count yet")
     score_without_already_wrong: float | None
+    submits: bool
     submitted_score: float | None
+    remote_score: float | None = Field(description="What the target made of that submission")
     next_submission_in: float | None = Field(description="Null when the target takes no submissions")
     progress: float | None = Field(description="Of the round being crafted, from 0 to 1")
 
@@ -91,11 +165,18 @@ class ImageView(ResponseModel):
     kappa: float | None
     fooled: bool
     already_wrong: bool
-    l2: float | None = Field(description="Of the best example")
-    distance: float | None = Field(description="l2 / sqrt(C*H*W)")
+    l2: float | None = Field(None, description="`norm`, in an L2 campaign")
+    distance: float | None = Field(description="Its part of the score: L2 / sqrt(C*H*W), or L-infinity")
     clean_prediction: int | None
     prediction: int | None = Field(description="The target's class for the best example")
     best_round: int | None
+    norm: float | None = Field(description="Of the best example's change, in the campaign's norm")
+    right: bool = Field(description="The target gets the clean image right")
+    substitute: bool = Field(description="Its entry is nearer to another class's picture than to its own")
+    at_goal: bool = Field(description="Its own label is its goal")
+    unconfirmed_norm: float | None = Field(description="Of a smaller example that does not count yet")
+    shape: tuple[int, int, int] = Field(description="Channels, height, width")
+    best_observation: int | None
     override: Override
 
 
@@ -106,12 +187,15 @@ class ImageRoundView(ResponseModel):
     phase: Phase
     epsilon: float | None
     kappa: float | None
-    l2: float | None
-    margin: float | None = Field(description="Above 0 when fooled")
-    prediction: int | None
-    fooled: bool | None
-    best_l2: float | None
-    logits: list[float | None] | None = Field(description="Null for a class that the target did not report")
+    norm: float | None = None
+    l2: float | None = Field(None, description="`norm`, in an L2 campaign")
+    margin: float | None = Field(None, description="Above 0 when fooled")
+    prediction: int | None = None
+    fooled: bool | None = Field(None, description="By this one answer")
+    substitute: bool = False
+    best_norm: float | None
+    best_l2: float | None = Field(None, description="`best_norm`, in an L2 campaign")
+    logits: list[float | None] | None = Field(None, description="Null for a class that the target did not report")
 
     @field_validator("logits", mode="before")
     @classmethod
@@ -122,6 +206,7 @@ class ImageRoundView(ResponseModel):
 class RoundView(ResponseModel):
     number: int
     state: RoundState
+    asked: int | None = Field(description="In the whole campaign, by this round's end")
     score: float | None
     fooled: int | None
     phases: dict[Phase, int] | None
@@ -133,9 +218,12 @@ class CallView(ResponseModel):
     id: int
     action: Action
     outcome: Outcome
+    owner: Owner
     campaign_id: int | None
+    campaign_name: str | None
     target_id: int | None
     round: int | None = Field(description="Null for a check, a CSV or a query of a survival sweep")
+    pictures: int
     url: str
     request_sha256: str
     request_bytes: int
@@ -147,16 +235,17 @@ class CallView(ResponseModel):
     remote_score: float | None = Field(description="Of a submission, by the target's")
 
 
+class EventView(ResponseModel):
+    id: int
+    at: datetime
+    by: str = Field(description="The token's name, or the command")
+    text: str
+    campaign_id: int | None
+    target_id: int | None
+    job_id: int | None
+
+
 class CurvePoint(ResponseModel):
-    l2: float
+    norm: float
+    l2: float | None = Field(description="`norm`, in an L2 campaign")
     share_fooled: float
-
-
-class CheckRequest(RequestModel):
-    dataset_id: Id
-
-
-class CheckView(ResponseModel):
-    usable: bool = Field(description="Whether a campaign would work with these settings")
-    findings: list[str]
-    call: CallView

@@ -42,9 +42,9 @@ _PICTURES = [Holds.PICTURES]
 _WEIGHTS = [Holds.TORCH, Holds.WEIGHTS]
 
 KINDS = {
-    "plan": JobKind("redloop_workers.crafting:plan", Lane.ROUNDS),
-    "craft": JobKind("redloop_workers.crafting:craft", Lane.ROUNDS),
-    "assemble": JobKind("redloop_workers.crafting:assemble", Lane.ROUNDS),
+    "plan": JobKind("redloop_workers.tasks.rounds:plan", Lane.ROUNDS),
+    "craft": JobKind("redloop_workers.tasks.rounds:craft", Lane.ROUNDS),
+    "assemble": JobKind("redloop_workers.tasks.rounds:assemble", Lane.ROUNDS),
     "read-images": JobKind("redloop_workers.inputs:read_upload", Lane.INPUTS),
     "load-surrogate": JobKind("redloop_workers.tasks.load_surrogate:run", Lane.INPUTS),
     "watermark-train": _evaluation("Watermarks: train", "watermark_train", WatermarkTraining, images=_PICTURES),
@@ -92,7 +92,7 @@ KINDS = {
         sheets=[Holds.SHEETS],
         model=[Holds.SURROGATE],
     ),
-    "survival-campaign": JobKind("redloop_workers.sweep_jobs:run", Lane.EVALUATIONS, SurvivalCampaign),
+    "survival-campaign": JobKind("redloop_workers.tasks.survival_campaign:run", Lane.EVALUATIONS, SurvivalCampaign),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import AfterValidator, Field, model_validator
 
 from redloop.durations import parse_duration
-from redloop.schemas.fields import Duration, RequestModel
+from redloop.schemas.fields import Duration, RequestModel, ResponseModel
 
 # A month is the longest one, since nobody tells us on which day a quota starts again.
 _PERIODS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
@@ -67,7 +67,19 @@ class Limits(RequestModel):
         rate = Window.parse(self.rate) if self.rate else Window(1, 0)
         return rate.seconds / rate.requests
 
+    def is_looser_than(self, other: "Limits") -> bool:
+        """In any one respect."""
+        shorter = self.query_every < other.query_every or self.submit_every < other.submit_every
+        return shorter or self.spacing < other.spacing or (other.quota is not None and self.quota != other.quota)
+
     def least_seconds(self, requests: int) -> float:
         """From the first of so many requests to the last."""
         waits = [(requests - 1) // window.requests * window.seconds for window in self.windows]
         return max(0, (requests - 1) * max(self.query_every, self.spacing), *waits)
+
+
+class GateView(ResponseModel):
+    opens_in: float = Field(description="Seconds until the next query may leave")
+    asked_wait: float = Field(description="The part of that which the target asked for, with Retry-After")
+    out: int = Field(description="Queries that have no reply yet")
+    quota_left: int | None

@@ -5,15 +5,16 @@ from typing import Any
 
 from pydantic import Field
 
-from redloop.schemas.campaigns import Budget, CampaignOptions
+from redloop.schemas.campaigns import CampaignOptions, Spending
 from redloop.schemas.fields import Name
 from redloop.schemas.inputs import Reading
 
 
-class RunSpec(Reading, CampaignOptions):
+class RunSpec(Reading, Spending, CampaignOptions):
     images: Path
     target: dict[str, Any] = {}  # noqa: RUF012
     name: Name | None = Field(None, description="Another name starts another campaign on the same inputs")
-    rounds: Budget = 24
-    surrogates: list[str] = Field([], max_length=16, description="A timm name or a file from `surrogate train`")
+    surrogates: list[str] = Field(
+        [], max_length=16, description="A published model, a file from `surrogate train`, or FILE.py:NAME"
+    )
     out: Path = Field(Path("results"), description="The folder for the results")

@@ -3,18 +3,12 @@
 from enum import StrEnum
 
 
-class Phase(StrEnum):
-    RAM = "ram"
-    REFINE = "refine"
-    LOCKED = "locked"
-
-
 class CampaignState(StrEnum):
     RUNNING = "running"
     PAUSED = "paused"
     FINISHED = "finished"
     CANCELLED = "cancelled"
-    FAILED = "failed"  # the labels do not fit the target, so a score would mean nothing
+    FAILED = "failed"  # the labels do not fit the target, or it has changed, so a score would mean nothing
 
 
 class RoundState(StrEnum):
@@ -39,6 +33,17 @@ class Action(StrEnum):
     SUBMIT = "submit"
     TOKEN = "token"  # OAuth's
     METADATA = "metadata"  # a model server's description of its model
+
+
+class Owner(StrEnum):
+    """Whom a call was made for."""
+
+    ROUND = "round"
+    SUBMISSION = "submission"
+    SWEEP = "sweep"
+    CHECK = "check"
+    TABLE = "table"
+    TARGET = "target"  # its token or its metadata
 
 
 class Outcome(StrEnum):

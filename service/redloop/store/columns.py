@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
-from sqlalchemy import JSON, Dialect, LargeBinary, TypeDecorator
+from sqlalchemy import JSON, Dialect, LargeBinary, Text, TypeDecorator
 
 
 class Validated(TypeDecorator[Any]):
@@ -25,17 +25,34 @@ class Validated(TypeDecorator[Any]):
         return None if value is None else self.model.model_validate(value)
 
 
-class Logits(TypeDecorator[Any]):
-    """An array in NumPy's format, because Postgres's JSON has no NaN for a class that went unreported."""
+class Packed(TypeDecorator[Any]):
+    """As `Validated`, as text without the defaults, which is several times quicker."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        super().__init__()
+        self.model = model
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else value.model_dump_json(exclude_defaults=True)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self.model.model_validate_json(value)
+
+
+class Floats(TypeDecorator[Any]):
+    """A row of float32, because Postgres's JSON has no NaN for a class that went unreported."""
 
     impl = LargeBinary
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
-        return None if value is None else array_bytes(value)
+        return None if value is None else np.asarray(value, "<f4").tobytes()
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else np.load(io.BytesIO(value))
+        return None if value is None else np.frombuffer(value, "<f4")
 
     def compare_values(self, x: Any, y: Any) -> bool:
         return x is y

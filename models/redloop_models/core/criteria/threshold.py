@@ -56,8 +56,8 @@ class Threshold(Criterion):
     def scores(self, logits: np.ndarray, space: OutputSpace) -> np.ndarray:
         if space.kind == "labels":
             raise ValueError("threshold needs scores, and the target gives only labels")
-        level = self._level(space)
-        column = self._column(space)
+        level = self.level(space)
+        column = self.column(space)
         own = logits[:, column] if column is not None else np.full(len(logits), np.nan)
         # A score that is left out is at most the lowest that is given. If that is above the value, it may be too.
         own = np.where(np.isnan(own), np.minimum(np.nanmin(logits, axis=1), level), own).astype(np.float64)
@@ -73,14 +73,14 @@ class Threshold(Criterion):
     def describe(self) -> str:
         return f"The score {self.score} ends on the other side of {self.value:g}"
 
-    def _level(self, space: OutputSpace) -> float:
+    def level(self, space: OutputSpace) -> float:
         if space.certainty is None:
             return self.value
         if not 0 < self.value < space.certainty:
             raise ValueError(f"threshold is {self.value:g}, but the scores lie between 0 and {space.certainty:g}")
         return float(np.float32(np.log(self.value / space.certainty)))
 
-    def _column(self, space: OutputSpace) -> int | None:
+    def column(self, space: OutputSpace) -> int | None:
         column = space.index_of(self.score)
         if column is None and self.score.isdecimal() and int(self.score) < space.classes:
             return int(self.score)

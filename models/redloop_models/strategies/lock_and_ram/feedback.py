@@ -52,7 +52,7 @@ class Feedback:
 
     def locked(self, history: History) -> np.ndarray:
         """An image that is pinned to a phase never is."""
-        return (self.stalled >= _PATIENCE) & ~history.ramming & np.array([pin.phase is None for pin in history._pins])
+        return (self.stalled >= _PATIENCE) & ~history.ramming & np.array([pin.phase is None for pin in history.pins])
 
     def update(self, history: History) -> None:
         # Kappa starts at the typical clean margin, so that the scale of the logits does not matter.

@@ -8,14 +8,15 @@ from sqlalchemy import select
 from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, TheStore, matching
 from redloop.api.uploads import BINARY
 from redloop.errors import Conflict, NotFound
-from redloop.outbox.calls import stored_reply
+from redloop.outbox.outcomes import stored_reply
 from redloop.queue import jobs
-from redloop.schemas.campaigns import CallView
+from redloop.resources import files
+from redloop.schemas.campaigns import CallView, EventView
 from redloop.schemas.fields import PLAIN_TEXT
 from redloop.schemas.service import JobDetail, JobView, Page, WorkerView
 from redloop.schemas.states import Action, JobState, Outcome
 from redloop.store import find
-from redloop.store.tables import Call, Job, Worker
+from redloop.store.tables import Call, Event, Job, Worker
 
 router = APIRouter(tags=["activity"])
 
@@ -35,7 +36,7 @@ def list_jobs(
 @router.get("/jobs/{job_id}")
 def get_job(job_id: PathId, store: TheStore) -> JobDetail:
     with store.read() as session:
-        return JobDetail.model_validate(find(session, Job, job_id))
+        return files.job_detail(session, job_id)
 
 
 @router.post("/jobs/{job_id}/cancel", dependencies=OPERATOR)
@@ -73,6 +74,15 @@ def list_calls(
     return pager.page(query.order_by(Call.id.desc()), lambda row: CallView.model_validate(row.Call))
 
 
+@router.get("/events")
+def list_events(
+    pager: Paged, campaign_id: FilterId = None, target_id: FilterId = None, job_id: FilterId = None
+) -> Page[EventView]:
+    """Who started or changed what, newest first."""
+    query = matching(select(Event), campaign_id=campaign_id, target_id=target_id, job_id=job_id)
+    return pager.page(query.order_by(Event.id.desc()), lambda row: EventView.model_validate(row.Event))
+
+
 @router.get("/calls/{call_id}/reply", response_class=Response, responses={200: {"content": BINARY}})
 def call_reply(call_id: PathId, store: TheStore) -> Response:
     """The reply's body as it came, less any echo of the key."""
@@ -80,6 +90,6 @@ def call_reply(call_id: PathId, store: TheStore) -> Response:
         call = find(session, Call, call_id)
     reply = stored_reply(store, call)
     if reply is None or reply.status is None:
-        raise NotFound(f"call {call_id} had no reply, or its campaign was deleted")
+        raise NotFound(f"call {call_id} had no reply")
     download = {"Content-Disposition": f'attachment; filename="reply-{call_id}"'}
     return Response(reply.body, media_type="application/octet-stream", headers=download)

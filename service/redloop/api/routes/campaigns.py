@@ -6,15 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
-from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
+from redloop.api.parameters import OPERATOR, Actor, FilterId, Paged, PathId, Search, TheStore, matching, named
 from redloop.reports.files import ExportName, export
 from redloop.reports.results import Results
-from redloop.resources import campaigns, sweeps, views
-from redloop.resources import targets as registry
+from redloop.resources import campaigns, surrogates, sweeps, targets, views
 from redloop.schemas.campaigns import (
     CallView,
     CampaignBrief,
+    CampaignChange,
     CampaignView,
+    Cost,
     CurvePoint,
     Extension,
     NewCampaign,
@@ -34,6 +35,13 @@ def must_exist(store: Store, campaign_id: int) -> Campaign:
         return find(session, Campaign, campaign_id)
 
 
+def _refuse_local(store: Store, campaign: Campaign | NewCampaign) -> None:
+    """Only the command that named a local model or surrogate can reach it."""
+    targets.refuse_transient(store, campaign.target_id)
+    with store.read() as session:
+        surrogates.refuse_local(session, campaign.surrogate_ids)
+
+
 @router.get("")
 def list_campaigns(
     pager: Paged,
@@ -49,10 +57,17 @@ def list_campaigns(
 
 
 @router.post("", status_code=201, dependencies=OPERATOR)
-def create_campaign(new: NewCampaign, store: TheStore) -> CampaignView:
+def create_campaign(new: NewCampaign, store: TheStore, by: Actor) -> CampaignView:
     """It starts at once."""
-    registry.refuse_transient(store, new.target_id)
-    return get_campaign(campaigns.create(store, new), store)
+    _refuse_local(store, new)
+    return get_campaign(campaigns.create(store, new, by=by), store)
+
+
+@router.post("/cost")
+def campaign_cost(new: NewCampaign, store: TheStore) -> Cost:
+    """What such a campaign would spend at most, and the least time that it would take. Nothing is started."""
+    with store.snapshot() as session:
+        return views.cost(session, campaigns.prepare(session, new).campaign)
 
 
 @router.get("/{campaign_id}")
@@ -62,34 +77,40 @@ def get_campaign(campaign_id: PathId, store: TheStore) -> CampaignView:
 
 
 @router.delete("/{campaign_id}", status_code=204, dependencies=OPERATOR)
-def delete_campaign(campaign_id: PathId, store: TheStore) -> None:
-    """With its blobs. Its calls stay in the audit log."""
-    campaigns.delete(store, campaign_id)
+def delete_campaign(campaign_id: PathId, store: TheStore, by: Actor) -> None:
+    """With its candidates. Its calls and their replies stay in the audit log."""
+    campaigns.delete(store, campaign_id, by=by)
+
+
+@router.patch("/{campaign_id}", dependencies=OPERATOR)
+def change_campaign(campaign_id: PathId, change: CampaignChange, store: TheStore, by: Actor) -> CampaignView:
+    campaigns.set_submitting(store, campaign_id, change.submit, by=by)
+    return get_campaign(campaign_id, store)
 
 
 @router.post("/{campaign_id}/pause", dependencies=OPERATOR)
-def pause_campaign(campaign_id: PathId, store: TheStore) -> CampaignView:
-    campaigns.pause(store, campaign_id)
+def pause_campaign(campaign_id: PathId, store: TheStore, by: Actor) -> CampaignView:
+    campaigns.pause(store, campaign_id, by=by)
     return get_campaign(campaign_id, store)
 
 
 @router.post("/{campaign_id}/resume", dependencies=OPERATOR)
-def resume_campaign(campaign_id: PathId, store: TheStore, trust_labels: bool = False) -> CampaignView:
-    registry.refuse_transient(store, must_exist(store, campaign_id).target_id)
-    campaigns.resume(store, campaign_id, trust_labels=trust_labels)
+def resume_campaign(campaign_id: PathId, store: TheStore, by: Actor, trust_labels: bool = False) -> CampaignView:
+    _refuse_local(store, must_exist(store, campaign_id))
+    campaigns.resume(store, campaign_id, trust_labels=trust_labels, by=by)
     return get_campaign(campaign_id, store)
 
 
 @router.post("/{campaign_id}/cancel", dependencies=OPERATOR)
-def cancel_campaign(campaign_id: PathId, store: TheStore) -> CampaignView:
-    campaigns.cancel(store, campaign_id)
+def cancel_campaign(campaign_id: PathId, store: TheStore, by: Actor) -> CampaignView:
+    campaigns.cancel(store, campaign_id, by=by)
     return get_campaign(campaign_id, store)
 
 
 @router.post("/{campaign_id}/extend", dependencies=OPERATOR)
-def extend_campaign(campaign_id: PathId, extension: Extension, store: TheStore) -> CampaignView:
-    registry.refuse_transient(store, must_exist(store, campaign_id).target_id)
-    campaigns.extend(store, campaign_id, extension.rounds)
+def extend_campaign(campaign_id: PathId, extension: Extension, store: TheStore, by: Actor) -> CampaignView:
+    _refuse_local(store, must_exist(store, campaign_id))
+    campaigns.extend(store, campaign_id, extension, by=by)
     return get_campaign(campaign_id, store)
 
 
@@ -111,7 +132,7 @@ def list_submissions(campaign_id: PathId, pager: Paged) -> Page[CallView]:
 
 @router.get("/{campaign_id}/curve")
 def robustness_curve(campaign_id: PathId, store: TheStore) -> list[CurvePoint]:
-    """The share of images fooled by a change of at most each L2."""
+    """The share of images fooled by a change of at most each norm."""
     with store.snapshot() as session:
         return views.robustness_curve(session, campaign_id)
 

@@ -13,9 +13,8 @@ from redloop.api.routes.activity import get_job
 from redloop.api.routes.images import Position
 from redloop.api.uploads import BINARY, MAX_DATASET_BYTES, RAW_BODY, Upload
 from redloop.errors import NotFound
-from redloop.outbox import single
 from redloop.reports.pictures import png
-from redloop.resources import files, sweeps
+from redloop.resources import files, predictions, sweeps
 from redloop.resources import targets as registry
 from redloop.schemas.campaigns import CallView
 from redloop.schemas.evaluations import SurvivalCampaign
@@ -80,8 +79,8 @@ def submit_file(file_id: PathId, wanted: SubmissionRequest, store: TheStore) -> 
     registry.refuse_transient(store, wanted.target_id)
     with store.read() as session:
         file = find(session, File, file_id)
-    single.check_table_size(file.bytes)
-    return CallView.model_validate(single.submit_table(store, wanted.target_id, store.blobs.get(file.blob)))
+    predictions.check_table_size(file.bytes)
+    return CallView.model_validate(predictions.submit_table(store, wanted.target_id, store.blobs.get(file.blob)))
 
 
 @router.get("/job-kinds")

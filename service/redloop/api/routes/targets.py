@@ -8,7 +8,7 @@ from redloop.errors import BadInput
 from redloop.protocols.curl import read_curl
 from redloop.resources import checks as check
 from redloop.resources import targets as registry
-from redloop.schemas.campaigns import CheckRequest, CheckView
+from redloop.schemas.checks import CheckRequest, CheckView
 from redloop.schemas.service import Page
 from redloop.schemas.targets import CurlLine, CurlSettings, NewTarget, TargetChange, TargetView
 from redloop.store import find

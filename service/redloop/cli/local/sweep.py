@@ -14,9 +14,10 @@ from redloop.durations import format_duration
 from redloop.outbox import outcomes
 from redloop.queue import jobs
 from redloop.resources import sweeps
+from redloop.rounds import hearing
 from redloop.rounds.scheduler import Scheduler
 from redloop.schemas.evaluations import SurvivalCampaign, SweepCost, SweepOptions
-from redloop.schemas.states import JobState, Outcome
+from redloop.schemas.states import JobState
 from redloop.settings import Settings
 from redloop.store import Store, find
 from redloop.store.tables import Call, File, Job
@@ -67,10 +68,11 @@ def _take_over(store: Store, campaign: int) -> None:
         jobs.cancel(session, Job.campaign_id == campaign, Job.kind == sweeps.KIND)
     while True:
         with store.read() as session:
-            out = session.scalar(select(Call.id).filter_by(campaign_id=campaign, outcome=Outcome.SENDING))
+            out = session.scalar(select(Call.id).filter_by(campaign_id=campaign, heard=False))
         if out is None:
             return
-        outcomes.settle(store, out)
+        outcomes.recover(store, out)
+        hearing.hear(store, campaign)
         time.sleep(0.25)
 
 

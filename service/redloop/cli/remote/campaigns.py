@@ -13,14 +13,17 @@ from redloop.cli.remote.connection import AsJson, Limit, group, print_rows, serv
 from redloop.reports.files import export_names
 from redloop.schemas.campaigns import CampaignView, NewCampaign, Override
 from redloop.schemas.evaluations import SweepOptions
-from redloop.schemas.states import CampaignState, Phase
+from redloop.schemas.states import CampaignState
+from redloop_models.core.standing import Phase
 
 app = group("Drive campaigns on a server.")
 
 
 @app.command()
 @flags_from(
-    NewCampaign, into="options", rename={"dataset_id": "dataset", "target_id": "target", "surrogate_ids": "surrogate"}
+    NewCampaign,
+    into="options",
+    rename={"dataset_id": "dataset", "target_id": "target", "surrogate_ids": "surrogate", "radii": "radius"},
 )
 def create(options: Flags) -> None:
     """Start a campaign on a data set and a target that the server has. Prints its id."""
@@ -30,7 +33,7 @@ def create(options: Flags) -> None:
 @app.command("list")
 def list_(state: CampaignState | None = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """Newest first."""
-    columns = "id name state score fooled images queries rounds problem"
+    columns = "id name state score fooled images asked rounds_spent rounds problem"
     print_rows(server().campaigns(state=state), columns, as_json=as_json, limit=limit)
 
 
@@ -69,24 +72,28 @@ def cancel(campaign: int) -> None:
 
 
 @app.command()
-def extend(campaign: int, rounds: Annotated[int, typer.Option(help="The new total")]) -> None:
-    """Change the budget."""
-    _say(server().extend(campaign, rounds))
+def extend(
+    campaign: int,
+    rounds: Annotated[int | None, typer.Option(help="The new total of rounds")] = None,
+    budget: Annotated[int | None, typer.Option(help="The new total of images to ask")] = None,
+) -> None:
+    """Change how much it may ask."""
+    _say(server().extend(campaign, rounds, budget=budget))
 
 
 @app.command()
 def delete(campaign: int, yes: Annotated[bool, typer.Option("--yes", help="Do not ask")] = False) -> None:
-    """Delete it with its examples and replies."""
+    """Delete it with its examples. Its calls and replies stay in the audit log."""
     client = server()
     doomed = client.campaign(campaign)
-    if yes or typer.confirm(f"Delete {doomed.name!r} and the replies to its {doomed.queries} queries?", abort=True):
+    if yes or typer.confirm(f"Delete {doomed.name!r} and what its {doomed.queries} queries found?", abort=True):
         client.delete_campaign(campaign)
 
 
 @app.command()
 def images(campaign: int, phase: Phase | None = None, as_json: AsJson = False) -> None:
     """Where each image stands."""
-    columns = "position name label phase epsilon kappa l2 prediction"
+    columns = "position name label phase epsilon kappa norm prediction"
     print_rows(server().images(campaign, phase=phase), columns, as_json=as_json)
 
 
@@ -119,5 +126,5 @@ def survival(campaign: int, given: Flags, yes: Yes = False) -> None:
 
 
 def _say(campaign: CampaignView) -> None:
-    spent = f"{campaign.queries} of {campaign.rounds} queries spent"
+    spent = f"{campaign.rounds_spent} of {campaign.rounds} rounds spent"
     print(f"Campaign {campaign.id} is {campaign.state}, with {spent}. {campaign.problem or ''}".strip())

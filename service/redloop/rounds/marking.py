@@ -1,0 +1,156 @@
+"""Brings images' rows to the core's grader, and writes back what it makes of them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, select, update
+from sqlalchemy.orm import Session
+
+from redloop.store.tables import Campaign, Image
+from redloop.store.tables.base import plain
+from redloop_models.core.checks import trial_size
+from redloop_models.core.grading import Grade, Grader
+from redloop_models.core.observations import Observation, Purpose
+from redloop_models.core.standing import Phase, Standing
+
+Columns = dict[str, Any]
+
+_KEPT = ("position", "shape", "override", "start")
+_IMAGES = select(*(column for column in plain(Image).c if column.name not in ("image_id", "name"))).where(
+    Image.campaign_id == bindparam("campaign")
+)
+_SOME_IMAGES = _IMAGES.where(Image.position.in_(bindparam("positions", expanding=True)))
+_UPDATE = update(plain(Image)).where(Image.campaign_id == bindparam("campaign"), Image.position == bindparam("place"))
+
+
+class Intent(NamedTuple):
+    """What a round's plan had in mind for an image."""
+
+    position: int
+    locked: bool
+    epsilon: float | None
+    kappa: float | None
+
+
+class Marking:
+    """Within one transaction, under the campaign's lock. It costs what it touches, however many images there are."""
+
+    def __init__(self, session: Session, campaign: Campaign) -> None:
+        self._session, self._campaign = session, campaign
+        self.target = campaign.steadiness.model_copy(deep=True)
+        self._regime = self.target.regime
+        self._images: dict[int, Columns] = {}
+        self.standings: dict[int, Standing] = {}
+        self._counted = Counter[str]()
+        self._counted_distances = list[float]()
+
+    def load(self, positions: Iterable[int] | None = None) -> None:
+        """All of them, by default."""
+        wanted = None if positions is None else [each for each in set(positions) if each not in self._images]
+        if wanted == []:
+            return
+        statement = _IMAGES if wanted is None else _SOME_IMAGES
+        for row in self._session.execute(statement, {"campaign": self._campaign.id, "positions": wanted}).mappings():
+            if row["position"] not in self._images:
+                image = self._images[row["position"]] = dict(row)
+                self.standings[row["position"]] = image["standing"]
+                self._counted.update(_tally(image))
+                self._counted_distances.append(_distance(image))
+
+    def tell(self, observations: Sequence[Observation]) -> list[Grade]:
+        campaign = self._campaign
+        assert campaign.space is not None
+        self.load(each.image for each in observations)
+        grades = Grader(campaign.options.criterion, campaign.space, self.target, self.standings).tell(observations)
+        if self.target.trials:
+            self.target.end_trial(trial_size(campaign.allowance.width, campaign.clean_answers))
+        for each in observations:
+            self._images[each.image]["started"] |= each.purpose == Purpose.CANDIDATE
+        return grades
+
+    def intend(self, intents: Sequence[Intent]) -> None:
+        self.load(intent.position for intent in intents)
+        for position, locked, epsilon, kappa in intents:
+            image = self._images[position]
+            image["phase"] = Phase.LOCKED if locked else None
+            if not locked and epsilon is not None:
+                image["epsilon"], image["kappa"] = epsilon, kappa
+
+    def unlock(self, position: int) -> None:
+        self.load([position])
+        self._images[position]["phase"] = None
+
+    def save(self) -> dict[int, Columns]:
+        """Returns the images that it wrote."""
+        campaign = self._campaign
+        if self.target.regime != self._regime:
+            self.load()
+        campaign.steadiness, campaign.revision = self.target, campaign.revision + 1
+        totals = Counter[str]()
+        for position, image in self._images.items():
+            self.standings[position].revise(self.target)
+            image.update(self._summary(image), revision=campaign.revision)
+            totals.update(_tally(image))
+        totals.subtract(self._counted)
+        campaign.phases = {phase.value: campaign.phases[phase] + totals.pop(phase, 0) for phase in Phase}
+        for name, change in totals.items():
+            setattr(campaign, name, getattr(campaign, name) + change)
+        untouched = (
+            []
+            if len(self._images) == campaign.images
+            else [campaign.distances, *(-each for each in self._counted_distances)]
+        )
+        campaign.distances = math.fsum([*untouched, *map(_distance, self._images.values())])
+
+        rows = [
+            {name: value for name, value in image.items() if name not in (*_KEPT, "campaign_id")}
+            | {"campaign": campaign.id, "place": position}
+            for position, image in self._images.items()
+        ]
+        if rows:
+            self._session.execute(_UPDATE, rows)
+        return self._images
+
+    def _summary(self, image: Columns) -> Columns:
+        standing: Standing = image["standing"]
+        best, lead = standing.best(self.target), standing.lead(self.target)
+        diagonal = self._campaign.options.distance.diagonal(math.prod(image["shape"]))
+        was_locked = image["phase"] == Phase.LOCKED and not image["already_wrong"]
+        if standing.clean is not None and (was_locked or not standing.attackable):
+            phase = Phase.LOCKED
+        else:
+            phase = Phase.RAM if lead is None else Phase.REFINE
+        return {
+            "phase": image["override"].phase or phase,
+            "label": standing.label,
+            "goal": standing.goal,
+            "clean_prediction": standing.clean.first.prediction if standing.clean else None,
+            "right": standing.right,
+            "already_wrong": standing.already_wrong,
+            "at_goal": standing.at_goal,
+            "fooled": best is not None and not best.substitute,
+            "substitute": best is not None and best.substitute,
+            "best_observation": best.observation if best else None,
+            "best_round": best.round if best else None,
+            "norm": best.norm if best else None,
+            "distance": best.norm / diagonal if best else None,
+            "prediction": best.first.prediction if best else None,
+            "unconfirmed_norm": lead.norm if lead and (best is None or lead.rank < best.rank) else None,
+        }
+
+
+def _distance(image: Columns) -> float:
+    return 1.0 if image["distance"] is None else image["distance"]
+
+
+def _tally(image: Columns) -> list[str]:
+    """The campaign's totals that this image counts in."""
+    counts = {
+        "clean_answers": image["clean_prediction"] is not None,
+        "substitutes": image["substitute"],
+        "unconfirmed": image["unconfirmed_norm"] is not None,
+        **{name: image[name] for name in ("right", "fooled", "already_wrong", "at_goal")},
+    }
+    return [image["phase"], *(name for name, counted in counts.items() if counted)]

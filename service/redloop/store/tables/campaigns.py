@@ -1,0 +1,220 @@
+"""Campaigns, their images, rounds and observations."""
+
+import math
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from redloop.schemas.campaigns import CampaignOptions, Override
+from redloop.schemas.states import CampaignState, RoundState
+from redloop.store.columns import Floats, Packed, Validated
+from redloop.store.tables.base import NEVER_REUSE_IDS, Base, Created, Json, Serial
+from redloop.store.tables.inputs import Dataset
+from redloop.store.tables.targets import Target
+from redloop_models.core.allowance import Allowance
+from redloop_models.core.observations import Purpose
+from redloop_models.core.outputs import OutputSpace
+from redloop_models.core.pictures import Medium
+from redloop_models.core.standing import Phase, Standing
+from redloop_models.core.steadiness import Steadiness
+
+
+class Campaign(Base):
+    __tablename__ = "campaigns"
+    __table_args__ = NEVER_REUSE_IDS
+
+    id: Mapped[Serial]
+    name: Mapped[str]
+    folder: Mapped[str]
+    fingerprint: Mapped[str | None] = mapped_column(unique=True, doc="How `redloop run` finds it again")
+    dataset_id: Mapped[int] = mapped_column(ForeignKey("datasets.id"), index=True)
+    target_id: Mapped[int] = mapped_column(ForeignKey("targets.id"), index=True)
+    surrogate_ids: Mapped[list[int]] = mapped_column(JSON)
+    options: Mapped[CampaignOptions] = mapped_column(Validated(CampaignOptions))
+    notes: Mapped[list[str]] = mapped_column(JSON)
+    created_at: Mapped[Created]
+
+    state: Mapped[CampaignState] = mapped_column(default=CampaignState.RUNNING, index=True)
+    announced: Mapped[CampaignState | None] = mapped_column(doc="The last state that its webhook was told of")
+    problem: Mapped[str | None]
+    exhausted: Mapped[bool] = mapped_column(default=False, doc="There is nothing left to try")
+    methods: Mapped[list[str]] = mapped_column(JSON, default=list, doc="That ran, as did the surrogates")
+    surrogates: Mapped[list[str]] = mapped_column(JSON, default=list)
+
+    rounds: Mapped[int | None] = mapped_column(doc="The most; so is the budget, of pictures")
+    budget: Mapped[int | None]
+    rounds_spent: Mapped[int] = mapped_column(default=0)
+    queries: Mapped[int] = mapped_column(default=0, doc="Requests spent")
+    asked: Mapped[int] = mapped_column(default=0, doc="Pictures in those")
+    answered: Mapped[int] = mapped_column(default=0)
+    answered_at: Mapped[float | None]
+    newest_round: Mapped[int] = mapped_column(default=0)
+    observations: Mapped[int] = mapped_column(default=0, doc="The id of the next")
+    revision: Mapped[int] = mapped_column(default=0, doc="Rises whenever any image changes")
+
+    space: Mapped[OutputSpace | None] = mapped_column(Packed(OutputSpace))
+    steadiness: Mapped[Steadiness] = mapped_column(Packed(Steadiness), default=Steadiness)
+
+    # Totals over the images, kept here so that neither a round nor a list of campaigns reads them all.
+    images: Mapped[int]
+    clean_answers: Mapped[int] = mapped_column(default=0)
+    right: Mapped[int] = mapped_column(default=0)
+    fooled: Mapped[int] = mapped_column(default=0)
+    already_wrong: Mapped[int] = mapped_column(default=0)
+    substitutes: Mapped[int] = mapped_column(default=0)
+    at_goal: Mapped[int] = mapped_column(default=0)
+    unconfirmed: Mapped[int] = mapped_column(default=0)
+    distances: Mapped[float] = mapped_column(doc="Their sum")
+    phases: Mapped[Json]
+    sparkline: Mapped[list[float]] = mapped_column(JSON, default=list)
+
+    submits: Mapped[bool]
+    submitting: Mapped[bool] = mapped_column(default=False, doc="One is out, or has not been heard")
+    submission_problem: Mapped[str | None]
+    submitted_score: Mapped[float | None]
+    remote_score: Mapped[float | None]
+    submitted_at: Mapped[float] = mapped_column(default=0)
+    failed_submissions: Mapped[int] = mapped_column(default=0, doc="In a row")
+    submission_round: Mapped[int] = mapped_column(default=0, doc="Of the last try")
+
+    dataset: Mapped[Dataset] = relationship()
+    target: Mapped[Target] = relationship()
+
+    @property
+    def score(self) -> float | None:
+        """None until the target has answered, and where the figure would mean nothing."""
+        return self.distances / self.images if self.answered and self.state != CampaignState.FAILED else None
+
+    @property
+    def medium(self) -> Medium:
+        return Medium(bool(self.options.eight_bit), self.target.spec.jpeg_quality)
+
+    @property
+    def allowance(self) -> Allowance:
+        spec = self.target.spec
+        width = min(spec.batch_size, self.images)
+        return Allowance(
+            width=width,
+            per_request=spec.per_request,
+            rounds=self.rounds,
+            budget=self.budget,
+            rounds_spent=self.rounds_spent,
+            asked=self.asked,
+            answered=self.answered,
+            seconds=spec.least_seconds(math.ceil(width / spec.per_request) + 1),
+        )
+
+    @property
+    def can_ask(self) -> bool:
+        return self.allowance.left > 0 and not self.exhausted
+
+    def note(self, *notes: str) -> None:
+        if not set(notes) <= set(self.notes):
+            self.notes = list(dict.fromkeys([*self.notes, *notes]))
+
+
+class Image(Base):
+    """Where one image of a campaign stands now."""
+
+    __tablename__ = "images"
+    __table_args__ = (Index(None, "campaign_id", "revision"),)
+
+    campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    image_id: Mapped[int] = mapped_column(BigInteger)
+    name: Mapped[str]
+    shape: Mapped[list[int]] = mapped_column(JSON)
+    start: Mapped[Json | None] = mapped_column(doc="The `candidates.Location` of an example from elsewhere")
+    started: Mapped[bool] = mapped_column(default=False, doc="The target has answered that")
+
+    revision: Mapped[int] = mapped_column(default=0)
+    standing: Mapped[Standing] = mapped_column(Packed(Standing))
+    phase: Mapped[Phase] = mapped_column(default=Phase.RAM)
+    epsilon: Mapped[float | None]
+    kappa: Mapped[float | None]
+    override: Mapped[Override] = mapped_column(Validated(Override), default=Override())
+
+    # What `standing` comes to, for sorting and counting.
+    label: Mapped[int | None]
+    goal: Mapped[int | None]
+    clean_prediction: Mapped[int | None]
+    right: Mapped[bool] = mapped_column(default=False)
+    already_wrong: Mapped[bool] = mapped_column(default=False)
+    at_goal: Mapped[bool] = mapped_column(default=False)
+    fooled: Mapped[bool] = mapped_column(default=False)
+    substitute: Mapped[bool] = mapped_column(default=False)
+    best_observation: Mapped[int | None]
+    best_round: Mapped[int | None]
+    norm: Mapped[float | None]
+    distance: Mapped[float | None]
+    prediction: Mapped[int | None]
+    unconfirmed_norm: Mapped[float | None]
+
+
+class Round(Base):
+    __tablename__ = "rounds"
+    __table_args__ = (UniqueConstraint("campaign_id", "number"), NEVER_REUSE_IDS)
+
+    id: Mapped[Serial]
+    campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"))
+    number: Mapped[int]
+    state: Mapped[RoundState] = mapped_column(default=RoundState.CRAFTING)
+    compute_seconds: Mapped[float] = mapped_column(default=0)
+
+    ready_at: Mapped[float | None] = mapped_column(doc="Since when it has waited for the gate")
+    strategy_blob: Mapped[str | None]
+    intents: Mapped[list[Any]] = mapped_column(JSON, default=list, deferred=True, doc="Each a `lifecycle.Intent`")
+    unsent: Mapped[list[list[int]]] = mapped_column(JSON, default=list, doc="Each request's first id and length")
+    out: Mapped[int] = mapped_column(default=0, doc="Requests whose end has not been heard")
+    spent: Mapped[int] = mapped_column(default=0)
+    answered: Mapped[int] = mapped_column(default=0)
+
+    asked: Mapped[int | None] = mapped_column(doc="By its end, as are the rest")
+    score: Mapped[float | None]
+    fooled: Mapped[int | None]
+    phases: Mapped[Json | None]
+
+
+class ImageRound(Base):
+    """An image at the end of a round that had a slot for it, or that changed its phase."""
+
+    __tablename__ = "image_rounds"
+
+    campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    round: Mapped[int] = mapped_column(primary_key=True)
+    phase: Mapped[Phase]
+    epsilon: Mapped[float | None]
+    kappa: Mapped[float | None]
+    best_norm: Mapped[float | None]
+
+
+class ObservationRow(Base):
+    """A `core.Observation`, from the moment that it is crafted. Once it is answered, it never changes."""
+
+    __tablename__ = "observations"
+    __table_args__ = (Index(None, "campaign_id", "arrival"), Index(None, "campaign_id", "position", "round"))
+
+    campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"), primary_key=True)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    position: Mapped[int]
+    round: Mapped[int]
+    purpose: Mapped[Purpose]
+    origin: Mapped[int | None]
+    wire_id: Mapped[int] = mapped_column(BigInteger, doc="The image id that it goes under")
+    norm: Mapped[float]
+    substitute: Mapped[bool]
+
+    # A `candidates.Location`.
+    encoding: Mapped[str]
+    blob: Mapped[str | None]
+    start: Mapped[int] = mapped_column(BigInteger)
+    stop: Mapped[int] = mapped_column(BigInteger)
+
+    arrival: Mapped[int | None] = mapped_column(doc="Its place among the campaign's answers")
+    call_id: Mapped[int | None]
+    logits: Mapped[Any] = mapped_column(Floats, nullable=True)
+    margin: Mapped[float | None]
+    prediction: Mapped[int | None]
+    fooled: Mapped[bool | None]

@@ -1,0 +1,99 @@
+"""Jobs, the workers that do them, and what they make."""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from redloop.schemas.states import JobState
+from redloop.store.tables.base import NEVER_REUSE_IDS, Base, Created, Json, Serial
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+    __table_args__ = NEVER_REUSE_IDS
+
+    id: Mapped[Serial]
+    kind: Mapped[str]
+    payload: Mapped[Json]
+    campaign_id: Mapped[int | None] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"), index=True)
+    round_id: Mapped[int | None] = mapped_column(ForeignKey("rounds.id", ondelete="SET NULL"), index=True)
+    dataset_id: Mapped[int | None] = mapped_column(ForeignKey("datasets.id", ondelete="CASCADE"), index=True)
+    surrogate_id: Mapped[int | None] = mapped_column(ForeignKey("surrogates.id", ondelete="CASCADE"), index=True)
+    folder: Mapped[str | None] = mapped_column(doc="For the blobs of a job that a request started")
+    created_at: Mapped[Created]
+
+    state: Mapped[JobState] = mapped_column(default=JobState.QUEUED, index=True)
+    attempts: Mapped[int] = mapped_column(default=0)
+    attempt_token: Mapped[str | None]
+    worker: Mapped[str | None]
+    lease_until: Mapped[float | None]
+    dispatched_at: Mapped[float | None] = mapped_column(doc="To the broker; while it waits, of its last query")
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    progress: Mapped[float] = mapped_column(default=0)
+    error: Mapped[str | None]
+    result: Mapped[Json | None]
+    log: Mapped[str] = mapped_column(default="", deferred=True)
+
+    @property
+    def round(self) -> int | None:
+        return self.payload.get("round")
+
+    @property
+    def thumbnails_blob(self) -> str:
+        return f"{self.folder}/thumbnails"
+
+    def example_blob(self, number: int) -> str:
+        return f"{self.folder}/examples/{number}"
+
+
+class SweepQuery(Base):
+    """One query of a campaign's examples under transformations. Its answers outlive its job."""
+
+    __tablename__ = "sweep_queries"
+
+    id: Mapped[Serial]
+    campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="SET NULL"), index=True)
+    call_id: Mapped[int | None] = mapped_column(ForeignKey("calls.id"), index=True)
+    blob: Mapped[str]
+    slots: Mapped[list[Any]] = mapped_column(JSON, doc="Each a `sweeps.Slot`")
+    ranks: Mapped[list[int | None] | None] = mapped_column(JSON(none_as_null=True), doc="Of each slot's true class")
+
+
+class File(Base):
+    __tablename__ = "files"
+    __table_args__ = NEVER_REUSE_IDS
+
+    id: Mapped[Serial]
+    name: Mapped[str]
+    blob: Mapped[str]
+    bytes: Mapped[int] = mapped_column(BigInteger)
+    holds: Mapped[str | None]
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    created_at: Mapped[Created]
+
+
+class Verdict(Base):
+    __tablename__ = "verdicts"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    score: Mapped[float | None]
+    label: Mapped[str | None]
+    truth: Mapped[str | None]
+    stage: Mapped[str | None]
+    problem: Mapped[str | None]
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    device: Mapped[str]
+    lane: Mapped[str | None]
+    only_campaign: Mapped[int | None] = mapped_column(doc="Set for the worker of one `redloop run`")
+    started_at: Mapped[Created]
+    seen_at: Mapped[float]
