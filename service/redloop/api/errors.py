@@ -1,4 +1,4 @@
-"""Every error has one shape: {"error": {"code", "message"}}."""
+"""Every error has one shape: {"error": {"code", "message"}}. Bad input may add "fields"."""
 
 import logging
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 from starlette.exceptions import HTTPException
 
 from redloop.errors import RedloopError, one_line
+from redloop.schemas.complaints import by_field
 from redloop.schemas.fields import explain
 from redloop.schemas.service import ErrorBody
 
@@ -34,8 +35,12 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    problem = {"code": _CODES.get(status, "internal"), "message": one_line(message, 2000)}
+def error_response(
+    status: int, message: str, headers: Mapping[str, str] | None = None, fields: Mapping[str, str] | None = None
+) -> JSONResponse:
+    problem: dict[str, object] = {"code": _CODES.get(status, "internal"), "message": one_line(message, 2000)}
+    if fields:
+        problem["fields"] = {one_line(place, 200): one_line(words) for place, words in fields.items()}
     return JSONResponse({"error": problem}, status, headers)
 
 
@@ -44,7 +49,7 @@ def response_for(_: Request | None, error: Exception) -> JSONResponse:
         case RedloopError():
             return error_response(error.status, str(error))
         case RequestValidationError():
-            return error_response(422, explain(error.errors()))
+            return error_response(422, explain(error.errors()), fields=by_field(error.errors()))
         case HTTPException():
             return error_response(error.status_code, error.detail, error.headers)
     if isinstance(error, DATABASE_DOWN):

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Path, Query, Request
-from sqlalchemy import ColumnElement, Row, Select, func, select, true
-from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy import ColumnElement, Row, Select, SQLColumnExpression, func, select, true
 
 from redloop.schemas.fields import MAX_ID, PLAIN_TEXT
 from redloop.schemas.service import Page
@@ -75,5 +74,5 @@ def matching(query: Select[Any], **filters: object) -> Select[Any]:
     return query.filter_by(**{name: value for name, value in filters.items() if value is not None})
 
 
-def named(column: InstrumentedAttribute[str], search: str | None) -> ColumnElement[bool]:
+def named(column: SQLColumnExpression[str], search: str | None) -> ColumnElement[bool]:
     return column.icontains(search, autoescape=True) if search else true()

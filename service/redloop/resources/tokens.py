@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from redloop.errors import Conflict
 from redloop.schemas.service import IssuedToken, NewToken, TokenView
 from redloop.schemas.states import Role
-from redloop.store import Store, find
+from redloop.store import Store, events, find
 from redloop.store.clock import now
 from redloop.store.tables import BrowserSession, Installation, Token
 from redloop.store.vault import write_private
@@ -20,8 +20,9 @@ FIRST_TOKEN_FILE = "admin-token"
 _VALID = select(Token).where(Token.revoked_at.is_(None))
 
 
-def issue(store: Store, new: NewToken) -> IssuedToken:
+def issue(store: Store, new: NewToken, *, by: str = "the command line") -> IssuedToken:
     with store.write() as session:
+        events.record(session, by, f"Issued a token for the role {new.role}: {new.name}")
         return _add(session, new)
 
 
@@ -39,13 +40,15 @@ def issue_first(store: Store) -> IssuedToken | None:
         return issued
 
 
-def revoke(store: Store, token_id: int) -> None:
+def revoke(store: Store, token_id: int, *, by: str = "the command line") -> None:
     with store.write() as session:
         find(session, Installation, 1, lock=True)
         token = find(session, Token, token_id)
         if not session.scalar(_VALID.where(Token.role == Role.ADMIN, Token.id != token_id).limit(1)):
             raise Conflict("this is the last admin token; make another first")
-        token.revoked_at = token.revoked_at or now()
+        if token.revoked_at is None:
+            token.revoked_at = now()
+            events.record(session, by, f"Revoked a token: {token.name}")
 
 
 def by_secret(store: Store, secret: str) -> Token | None:

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 
 from redloop.api.guard import COOKIE
-from redloop.api.parameters import ADMIN, Paged, PathId, TheStore, matching
+from redloop.api.parameters import ADMIN, Actor, Paged, PathId, TheStore, matching
 from redloop.resources import tokens
 from redloop.schemas.service import IssuedToken, NewToken, Page, TokenView
 from redloop.schemas.states import Role
@@ -40,10 +40,10 @@ def list_tokens(pager: Paged, role: Role | None = None) -> Page[TokenView]:
 
 
 @router.post("/tokens", status_code=201, dependencies=ADMIN)
-def create_token(new: NewToken, store: TheStore) -> IssuedToken:
-    return tokens.issue(store, new)
+def create_token(new: NewToken, store: TheStore, by: Actor) -> IssuedToken:
+    return tokens.issue(store, new, by=by)
 
 
 @router.delete("/tokens/{token_id}", status_code=204, dependencies=ADMIN)
-def revoke_token(token_id: PathId, store: TheStore) -> None:
-    tokens.revoke(store, token_id)
+def revoke_token(token_id: PathId, store: TheStore, by: Actor) -> None:
+    tokens.revoke(store, token_id, by=by)

@@ -3,20 +3,20 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
-from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, TheStore, matching
+from redloop.api.parameters import OPERATOR, Actor, FilterId, Paged, PathId, TheStore, matching
 from redloop.api.uploads import BINARY
 from redloop.errors import Conflict, NotFound
 from redloop.outbox.outcomes import stored_reply
 from redloop.queue import jobs
 from redloop.resources import files
-from redloop.schemas.campaigns import CallView, EventView
+from redloop.schemas.activity import LoggedCall, LoggedEvent
 from redloop.schemas.fields import PLAIN_TEXT
 from redloop.schemas.service import JobDetail, JobView, Page, WorkerView
 from redloop.schemas.states import Action, JobState, Outcome
-from redloop.store import find
-from redloop.store.tables import Call, Event, Job, Worker
+from redloop.store import events, find
+from redloop.store.tables import Call, Campaign, Event, Job, Target, Worker
 
 router = APIRouter(tags=["activity"])
 
@@ -40,13 +40,14 @@ def get_job(job_id: PathId, store: TheStore) -> JobDetail:
 
 
 @router.post("/jobs/{job_id}/cancel", dependencies=OPERATOR)
-def cancel_job(job_id: PathId, store: TheStore) -> JobDetail:
+def cancel_job(job_id: PathId, store: TheStore, by: Actor) -> JobDetail:
     """Cancelling a round's job pauses its campaign."""
     with store.write() as session:
         job = find(session, Job, job_id, lock=True)
         if job.state in (JobState.DONE, JobState.FAILED):
             raise Conflict(f"the job is already {job.state}")
         jobs.cancel(session, Job.id == job_id)
+        events.record(session, by, f"Cancelled: {job.kind} #{job_id}", campaign_id=job.campaign_id, job_id=job_id)
     return get_job(job_id, store)
 
 
@@ -68,19 +69,30 @@ def list_calls(
     target_id: FilterId = None,
     action: Action | None = None,
     outcome: Outcome | None = None,
-) -> Page[CallView]:
+) -> Page[LoggedCall]:
     """The audit log: every call to a target, newest first."""
-    query = matching(select(Call), campaign_id=campaign_id, target_id=target_id, action=action, outcome=outcome)
-    return pager.page(query.order_by(Call.id.desc()), lambda row: CallView.model_validate(row.Call))
+    ids = matching(select(Call.id), campaign_id=campaign_id, target_id=target_id, action=action, outcome=outcome)
+    query = ids.with_only_columns(
+        *Call.__table__.columns,
+        exists().where(Campaign.id == Call.campaign_id).label("campaign_exists"),
+        select(Target.name).where(Target.id == Call.target_id).scalar_subquery().label("target_name"),
+    )
+    return pager.page(query.order_by(Call.id.desc()), LoggedCall.model_validate, counting=ids)
 
 
 @router.get("/events")
 def list_events(
     pager: Paged, campaign_id: FilterId = None, target_id: FilterId = None, job_id: FilterId = None
-) -> Page[EventView]:
+) -> Page[LoggedEvent]:
     """Who started or changed what, newest first."""
-    query = matching(select(Event), campaign_id=campaign_id, target_id=target_id, job_id=job_id)
-    return pager.page(query.order_by(Event.id.desc()), lambda row: EventView.model_validate(row.Event))
+    ids = matching(select(Event.id), campaign_id=campaign_id, target_id=target_id, job_id=job_id)
+    query = ids.with_only_columns(
+        *Event.__table__.columns,
+        exists().where(Campaign.id == Event.campaign_id).label("campaign_exists"),
+        exists().where(Target.id == Event.target_id).label("target_exists"),
+        exists().where(Job.id == Event.job_id).label("job_exists"),
+    )
+    return pager.page(query.order_by(Event.id.desc()), LoggedEvent.model_validate, counting=ids)
 
 
 @router.get("/calls/{call_id}/reply", response_class=Response, responses={200: {"content": BINARY}})

@@ -1,9 +1,12 @@
 """A campaign's images: state, history, pictures and a person's overrides."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query, Response
-from sqlalchemy import select
+from fastapi import APIRouter, Depends, Path, Query, Response
+from natsort import natsort_keygen, ns
+from sqlalchemy import case, func, select
 
 from redloop.api.parameters import OPERATOR, Actor, Paged, PathId, Search, TheStore, matching, named
 from redloop.api.routes.campaigns import must_exist
@@ -21,16 +24,19 @@ router = APIRouter(prefix="/campaigns/{campaign_id}/images", tags=["images"])
 
 Position = Annotated[int, Path(ge=0, le=MAX_ID, description="In the input's order, from 0")]
 
+# Images of an array have only numbers for names, and are shown as "Image 5".
+_SHOWN_NAME = case((func.ltrim(Image.name, "0123456789") == "", "Image " + Image.name), else_=Image.name)
+_natural = lru_cache(100_000)(natsort_keygen(alg=ns.IGNORECASE))
+
 
 def _image(store: Store, campaign_id: int, position: int) -> Image:
     with store.read() as session:
         return find(session, Image, (campaign_id, position))
 
 
-@router.get("")
-def list_images(
+def _in_order(
     campaign_id: PathId,
-    pager: Paged,
+    store: TheStore,
     phase: Phase | None = None,
     fooled: bool | None = None,
     substitute: bool | None = None,
@@ -39,18 +45,40 @@ def list_images(
     search: Search = None,
     sort: Literal["position", "norm", "l2", "epsilon", "label", "name"] = "position",
     descending: bool = False,
-) -> Page[ImageView]:
-    """An image that is not fooled sorts as if its norm were infinite."""
-    norm = must_exist(pager.store, campaign_id).options.norm
-    query = matching(
-        select(Image), campaign_id=campaign_id, phase=phase, label=label, fooled=fooled, substitute=substitute
-    )
-    query = query.where(named(Image.name, search))
+) -> Sequence[int]:
+    """The positions of the images that match."""
+    must_exist(store, campaign_id)
+    filters = {"phase": phase, "label": label, "fooled": fooled, "substitute": substitute}
+    query = matching(select(Image.position), campaign_id=campaign_id, **filters).where(named(_SHOWN_NAME, search))
     if unconfirmed is not None:
         query = query.where(Image.unconfirmed_norm.is_not(None) == unconfirmed)
-    column: Any = Image.norm if sort == "l2" else getattr(Image, sort)
-    query = query.order_by(column.desc().nulls_first() if descending else column.nulls_last(), Image.position)
-    return pager.page(query, lambda row: views.image_view(row.Image, norm))
+    with store.read() as session:
+        if sort == "name":
+            names = dict(session.execute(query.add_columns(Image.name).order_by(Image.position)).all())
+            return sorted(names, key=lambda position: _natural(names[position]), reverse=descending)
+        column: Any = Image.norm if sort == "l2" else getattr(Image, sort)
+        order = column.desc().nulls_first() if descending else column.nulls_last()
+        return session.scalars(query.order_by(order, Image.position)).all()
+
+
+Ordered = Annotated[Sequence[int], Depends(_in_order)]
+
+
+@router.get("")
+def list_images(campaign_id: PathId, positions: Ordered, pager: Paged) -> Page[ImageView]:
+    """An image that is not fooled sorts as if its norm were infinite. Names sort as 1, 2, 10."""
+    norm, shown = must_exist(pager.store, campaign_id).options.norm, positions[pager.offset :][: pager.limit]
+    query = select(Image).filter_by(campaign_id=campaign_id).where(Image.position.in_(shown))
+    with pager.store.read() as session:
+        images = {image.position: views.image_view(image, norm) for image in session.scalars(query)}
+    items = [images[position] for position in shown if position in images]
+    return Page(items=items, total=len(positions), limit=pager.limit, offset=pager.offset)
+
+
+@router.get("/order")
+def image_order(positions: Ordered) -> Sequence[int]:
+    """The positions of all images that match, in the list's order."""
+    return positions
 
 
 @router.get("/{position}")

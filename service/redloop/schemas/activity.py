@@ -1,0 +1,16 @@
+"""The audit log's entries, which outlive what they are about."""
+
+from pydantic import Field
+
+from redloop.schemas.campaigns import CallView, EventView
+
+
+class LoggedCall(CallView):
+    campaign_exists: bool = Field(description="False once its campaign has been deleted")
+    target_name: str | None = Field(description="Null once its target has been deleted")
+
+
+class LoggedEvent(EventView):
+    campaign_exists: bool
+    target_exists: bool
+    job_exists: bool
