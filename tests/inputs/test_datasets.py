@@ -11,6 +11,7 @@ from redloop.resources import datasets, tokens
 from redloop.schemas.service import NewToken
 from redloop.store.tables import Dataset
 from redloop_models.images import read_images
+from redloop_workers.worker import Worker
 from support.inputs import levels, write
 
 SIZES = [(6, 8), (300, 200), (9, 5)]
@@ -19,14 +20,20 @@ SIZES = [(6, 8), (300, 200), (9, 5)]
 @pytest.fixture
 def api(laptop):
     token = tokens.issue(laptop, NewToken(name="me", role="admin")).token
-    return TestClient(make_app(laptop), base_url="http://127.0.0.1/api/v1", headers={"Authorization": f"Bearer {token}"})
+    return TestClient(
+        make_app(laptop), base_url="http://127.0.0.1/api/v1", headers={"Authorization": f"Bearer {token}"}
+    )
 
 
 @pytest.mark.parametrize(
     ("pictures", "files", "digest"),
     [
         (["dog/10.png", "cat/2.png", "cat/B.png", "dog/b.png"], {}, "b97cebefb21e64a8"),
-        (["pets/a.png", "pets/b.png"], {"labels_csv": "filename,label,class_id\na,dog,4\nb,cat,7\nc,owl,1\n"}, "59131e8807d2e166"),
+        (
+            ["pets/a.png", "pets/b.png"],
+            {"labels_csv": "filename,label,class_id\na,dog,4\nb,cat,7\nc,owl,1\n"},
+            "59131e8807d2e166",
+        ),
         (["pets/1.png", "pets/2.png"], {}, "96e14d6a13d51ff9"),
     ],
 )
@@ -62,19 +69,27 @@ def test_a_data_set_as_the_first_release_stored_it(laptop, api, tmp_path):
         row = session.get(Dataset, known.id)
         row.pixels_blob, row.details = blob, None
         row.catalogue = {key: row.catalogue[key] for key in ("ids", "names", "labels", "class_names")}
-    assert api.get(f"datasets/{known.id}").json()["classes"] == [{"name": "cat", "count": 1}, {"name": "dog", "count": 1}]
+    assert api.get(f"datasets/{known.id}").json()["classes"] == [
+        {"name": "cat", "count": 1},
+        {"name": "dog", "count": 1},
+    ]
     assert api.get(f"datasets/{known.id}/images").json()["items"][1]["shape"] == [3, 6, 8]
     for dataset in (row, datasets.find_or_add(laptop, "set", images)):
         assert np.array_equal(datasets.Originals(laptop, dataset)[1], images[1])
 
 
 def test_an_upload_shows_its_split_classes_and_pictures(laptop, api, tmp_path):
-    pictures = {f"{split}/{name}/{k}.png": levels(k, 300, 200) for split in ("train", "test") for name in ("cat", "dog") for k in range(3)}
+    pictures = {
+        f"{split}/{name}/{k}.png": levels(k, 300, 200)
+        for split in ("train", "test")
+        for name in ("cat", "dog")
+        for k in range(3)
+    }
     archive = tmp_path / shutil.make_archive(tmp_path / "set", "zip", write(tmp_path / "set", pictures))
     query = {"name": "set.zip", "split": "train", "sample": 4}
     address = f"datasets/{api.post('datasets', params=query, content=archive.read_bytes()).json()['id']}"
     assert api.get(f"{address}/images").status_code == 409
-    work(laptop)
+    assert Worker(laptop).work_once()
 
     view = api.get(address).json()
     assert (view["splits"], view["split"], view["count"], view["sampled_from"]) == (["train", "test"], "train", 4, 6)

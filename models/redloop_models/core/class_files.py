@@ -16,6 +16,7 @@ from redloop_models.core.class_names import with_id
 
 MAX_BYTES = 8 * 2**20
 _CONFIG_KEYS = ("id2label", "label_names", "class_names", "names", "classes", "labels", "categories", "class_to_idx")
+_NO_LIST = f"it has no list of names, nor one under {', '.join(_CONFIG_KEYS[:5])}"
 _CLASS_ID = re.compile(r"n\d{8}|/[mg]/\w+")
 _NUMBER = re.compile(r"[0-9]{1,6}")
 _HEAD = re.compile(
@@ -85,6 +86,9 @@ def _structure_rows(content: Any) -> list[_Row]:
     if isinstance(content, dict):
         if all(_NUMBER.fullmatch(str(key)) for key in content) and all(type(each) is int for each in content.values()):
             return [_cells([number, name]) for name, number in content.items()]  # class_to_idx, with numbers for names
+        values_are_numbers = all(_NUMBER.fullmatch(str(value)) for value in content.values())
+        if not values_are_numbers and not all(re.search(r"[\d/]", str(key)) for key in content):
+            raise ValueError(_NO_LIST)
         return [_cells([key]) + _cells(value) for key, value in content.items()]
     if not isinstance(content, list):
         raise ValueError("expected a list of names, or an index of them")
@@ -96,7 +100,7 @@ def _cells(entry: Any) -> _Row:
         entry = [value for key, value in entry.items() if _HEAD.fullmatch(str(key))]
     cells = entry if isinstance(entry, list | tuple) else [entry]
     if not cells or not all(isinstance(cell, str | int | float) for cell in cells):
-        raise ValueError(f"it has no list of names, nor one under {', '.join(_CONFIG_KEYS[:5])}")
+        raise ValueError(_NO_LIST)
     return [str(cell).strip() for cell in cells]
 
 
@@ -104,7 +108,7 @@ def _text_rows(text: str) -> list[_Row]:
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;") and not re.match(r"#\s|sep=", line)]
     if len(lines) == 1:
         return [[name] for name in _split(lines[0], ";" if ";" in lines[0] else ",")]
-    start = next((at + 1 for at, line in enumerate(lines[:5]) if _is_header(line)), 0)
+    start = next((at + 1 for at, line in enumerate(lines[:5]) if _is_header(line, first=at == 0)), 0)
     lines = lines[start:]
     for delimiter in "\t;,:|= ":
         rows = [_split(line, delimiter) for line in lines]
@@ -121,11 +125,11 @@ def _text_rows(text: str) -> list[_Row]:
     return [_split(line, ",")[:1] if re.fullmatch(r'"[^"]*",?', line) else [line.rstrip(",; ")] for line in lines]
 
 
-def _is_header(line: str) -> bool:
+def _is_header(line: str, *, first: bool) -> bool:
     cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line) if cell.strip()]
     # One word such as `label` could be a class, so alone it must be plainly a heading.
-    alone = len(cells) == 1 and not re.search(r"name|classes|labels", line, re.IGNORECASE)
-    return not alone and all(map(_HEAD.fullmatch, cells))
+    plain = re.search(r"name|classes|labels" if first else r"\w[ _]?name", line, re.IGNORECASE)
+    return bool(plain or len(cells) > 1) and all(map(_HEAD.fullmatch, cells))
 
 
 def _split(line: str, delimiter: str) -> _Row:

@@ -88,6 +88,8 @@ def _read_sheets(listing: Listing, options: ReadOptions) -> _Sheets:
             if says_labels or place.suffix.lower() in (*_SPREADSHEETS, ".jsonl"):
                 sheets.suspects.append(f"{shown(name)} may hold the labels, but it {error}")
             continue
+        if sheet is not None and sheet.is_prose and place.suffix.lower() == ".txt" and not says_labels:
+            continue
         if sheet is not None and (sheet.candidates or not says_labels):
             sheets.found.append(sheet)
         elif says_labels or headed:
@@ -147,7 +149,8 @@ def _labels(
     chosen = bool(named or options.labels_from or options.label_column)
     folders = _class_folders(pictures, everything)
     by_folder = not chosen and folders is not None and all(folders) and len(set(folders)) > 1
-    sheets = named or [sheet for sheet in sheets if sheet.has_label_heading] or ([] if by_folder else sheets)
+    sheets = named or [sheet for sheet in sheets if sheet.has_label_heading] or sheets
+    sheets = [sheet for sheet in sheets if not by_folder or sheet.has_label_heading or sheet.groups_pictures]
     if not sheets:
         return _from_folders(pictures, everything, folders), [], []
 
@@ -203,17 +206,12 @@ def _agreement(folders: Sequence[str], words: Sequence[str], read: dict[str, She
 
 def _class_folders(pictures: Sequence[PictureFile], everything: Sequence[PictureFile]) -> list[str] | None:
     """Each picture's folder, or nothing where it is not straight inside one. None if there are no class folders."""
-    inside = [_inside_split(picture) for picture in pictures]
-    if pictures[0].split:  # as in test/images/cat/1.png
-        wrappers = {_inside_split(picture)[0] for picture in everything if len(_inside_split(picture)) > 0}
-        if len(wrappers) == 1 and not wrappers.pop().isdecimal() and all(inside):
+    inside = [picture.folders for picture in pictures]
+    if pictures[0].split and all(inside):  # as in test/images/cat/1.png
+        wrappers = {picture.folders[0] for picture in everything if picture.folders}
+        if len(wrappers) == 1 and not wrappers.pop().isdecimal():
             inside = [folders[1:] for folders in inside]
     return [folders[0].strip() if len(folders) == 1 else "" for folders in inside] if any(inside) else None
-
-
-def _inside_split(picture: PictureFile) -> list[str]:
-    folders = picture.name.split("/")[:-1]
-    return folders[1:] if picture.split and folders and folders[0].strip() != picture.label else folders
 
 
 def _from_folders(

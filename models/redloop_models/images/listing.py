@@ -37,6 +37,7 @@ class PictureFile:
     opener: Opener
     label: str | None = None  # its class's folder
     split: str | None = None  # train, val or test
+    folders: tuple[str, ...] = ()  # those of its name that are inside its split
 
     def decode(self, channels: int = 3) -> np.ndarray:
         """C x H x W uint8, at its own size. Raises BadImages, naming it."""
@@ -116,8 +117,13 @@ def _listing(paths: Sequence[str], files: Files, classes: Collection[str]) -> Li
     pictures = []
     for name in names:
         folders = name.split("/")[:-1]
-        split = splits[folders.pop(0)] if folders and folders[0] in splits else None if splits else outer_split
-        pictures.append(PictureFile(name, files[wrapper + name], folders[0].strip() if folders else lone, split))
+        split = None if splits else outer_split
+        if folders and folders[0] in splits:
+            twice = len(folders) > 2 and folders[0] == folders[1]  # as unzipping leaves it
+            split, folders = splits[folders[0]], folders[1 + twice :]
+        pictures.append(
+            PictureFile(name, files[wrapper + name], folders[0].strip() if folders else lone, split, tuple(folders))
+        )
     return Listing(pictures, {path: files[path] for path in paths if not is_picture(path)}, wrapper, lone)
 
 

@@ -26,6 +26,7 @@ _OTHER_HEADS = re.compile(
     r"|set|subset|dataset|usage|pred\w*|score|confidence|[xy](\d|min|max)|targetclass"
 )
 _ONE_HOT = {"0": False, "1": True, "false": False, "true": True, "": False}
+_MEASURE = re.compile(r"[-+.,\d]+")
 _TITLE_ROWS = 20
 
 
@@ -99,6 +100,17 @@ class Sheet:
             if column != self.file_column and any(self._cells(column)) and (not headed or may_hold_labels(key))
         ]
 
+    @property
+    def is_prose(self) -> bool:
+        """Text that happens to mention a picture."""
+        entries = sum(_is_entry(cells, self.file_column, self.pictures) for _, cells in self.rows)
+        return not self.has_label_heading and entries < 0.8 * len(self.rows)
+
+    @property
+    def groups_pictures(self) -> bool:
+        """Its one other column has values that repeat, as classes do."""
+        return len(self.candidates) == 1 and len(set(self._cells(self.candidates[0]))) < len(self.rows)
+
     def offers(self, column: str | None) -> bool:
         return bool(self.candidates) if column is None else heading_key(column) in self.keys
 
@@ -129,6 +141,8 @@ class Sheet:
     def _label_column(self, wanted: str | None) -> int | None:
         """None for a one-hot sheet."""
         key = heading_key(wanted) if wanted else next((key for key in LABEL_HEADS if key in self._candidate_keys), None)
+        if key is not None and not wanted and self.keys.index(key) in (hot := self._one_hot_columns()) and len(hot) > 2:
+            return None
         if key is not None:
             if self.keys.count(key) > 1:
                 raise BadImages(f"{shown(self.name)}: two columns are called {key}; keep one")
@@ -140,6 +154,9 @@ class Sheet:
         if self._one_hot_columns():
             return None
         if not any(self.heads):
+            worded = [each for each in self.candidates if not all(map(_MEASURE.fullmatch, self._cells(each)))]
+            if len(worded) == 1:  # beside the corners of a box
+                return worded[0]
             raise BadImages(f"{shown(self.name)} needs a header with the columns 'filename' and 'label'")
         choice = some(self.heads[column] for column in self.candidates)
         raise BadImages(
@@ -217,11 +234,12 @@ _SAME_THING = [
 
 def find_sheet(name: str, tables: Iterable[list[Row]], pictures: PictureIndex) -> Sheet | None:
     """The table in which a column names the most pictures, if any does."""
-    best, most = None, (0, False)
+    best, most = None, (0, False, False)
     for rows in tables:
         for sheet, named in _readings(name, rows, pictures):
-            if named and (named, len(sheet.heads) > 1) > most:
-                best, most = sheet, (named, len(sheet.heads) > 1)
+            merit = (named, len(sheet.heads) > 1, len({len(cells) for _, cells in sheet.rows}) == 1)
+            if merit > most:
+                best, most = sheet, merit
         if best is not None and best.has_label_heading:
             break
     return best
@@ -283,7 +301,7 @@ def _pairs(left: Sequence[str], right: Sequence[str]) -> dict[int, str]:
         if all(re.fullmatch(r"\d+([.,]0{1,2})?", number) for number, _ in pairs):
             names = {class_number(number): name for number, name in pairs}
             distinct = len(set(names.values())) >= 0.9 * len(names)  # not all: ImageNet has two cranes
-            worded = not all(re.fullmatch(r"[-+.,\d]+", name) for name in names.values())
+            worded = not all(_MEASURE.fullmatch(name) for name in names.values())
             if len(names) == len(pairs) and None not in names and distinct and worded:
                 return {number or 0: name for number, name in names.items()}
     return {}

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from redloop_models.images.image_set import BadImages, shown
-from redloop_models.images.pictures import Opener
+from redloop_models.images.pictures import SUFFIXES, Opener
 
 MAX_SHEET_BYTES = 64 * 2**20
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
@@ -43,7 +43,9 @@ def read_tables(name: str, opener: Opener) -> Iterator[list[Row]]:
             yield _record_rows(json.loads(text))
         else:
             for delimiter in [each for each in _DELIMITERS if each in text] or ",":
-                yield _text_rows(text, delimiter)
+                yield (rows := _text_rows(text, delimiter))
+            if " " in text and len({len(cells) for _, cells in rows}) > 1:  # spaces part the cells, and are in them
+                yield [(line, _name_and_label(cells)) for line, cells in rows]
     except BadImages:
         raise
     except UnicodeDecodeError as error:
@@ -55,7 +57,14 @@ def read_tables(name: str, opener: Opener) -> Iterator[list[Row]]:
 def _text_rows(text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    if delimiter == " ":
+        rows = [(line, cells[:-1] if cells[-1:] == [""] else cells) for line, cells in rows]
     return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _name_and_label(words: list[str]) -> list[str]:
+    end = next((at + 1 for at, word in enumerate(words) if word.lower().endswith(SUFFIXES)), 1)
+    return [" ".join(words[:end]), " ".join(words[end:]).strip()]
 
 
 def _parquet_records(content: bytes) -> list[Any]:

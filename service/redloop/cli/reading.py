@@ -24,16 +24,8 @@ def images_at(path: Path, reading: Reading) -> ImageSet:
         raise BadInput(str(error)) from error
 
 
-def check_surrogates(given: list[str]) -> list[tuple[str, Path | None]]:
-    """Each one's name, and its file if it has one. All are loaded now, before a query is spent."""
-    try:
-        return _apart(partial(_load_all, given)) if given else []
-    except ValueError as error:
-        raise BadInput(str(error)) from error
-
-
 def require_writable(folder: Path) -> None:
-    """Before the work, not after it."""
+    """Refuses a folder for results that cannot be written to, before any work is done."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -44,23 +36,6 @@ def require_writable(folder: Path) -> None:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _load_all(given: list[str]) -> list[tuple[str, Path | None]]:
-    from redloop_models.surrogates import load_native, load_timm
-
-    loaded: list[tuple[str, Path | None]] = []
-    for each in given:
-        path = Path(each)
-        try:
-            if path.is_file() or path.suffix == ".safetensors":
-                load_native(path.read_bytes())
-                loaded.append((path.name, path))
-            else:
-                loaded.append((load_timm(each).name, None))
-        except (ValueError, OSError) as error:
-            raise ValueError(f"surrogate {each}: {error}") from None
-    return loaded
 
 
 def _apart(work: Callable[[], Result]) -> Result:

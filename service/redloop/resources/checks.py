@@ -1,73 +1,243 @@
-"""Spends one query on clean images, and explains what came back."""
+"""Spends a query or a few on clean images, and explains what came back."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from redloop.errors import BadInput, Conflict
 from redloop.outbox import outcomes, single
-from redloop.protocols import BadReply, excerpt, read_reply
+from redloop.outbox.transport import Reply
+from redloop.protocols import BadReply, check_shapes, excerpt, query_request, read_reply
 from redloop.resources import fit
 from redloop.resources.datasets import Catalogue, Originals
-from redloop.resources.labels import match_classes
+from redloop.resources.labels import Matching, match_classes
+from redloop.resources.targets import discover
 from redloop.rounds.labels import misfit
 from redloop.schemas.campaigns import CallView
-from redloop.schemas.checks import CheckView
+from redloop.schemas.checks import (
+    CheckedClass,
+    CheckedImage,
+    CheckView,
+    Fault,
+    ReceivedReply,
+    SentRequest,
+    UnderstoodOutput,
+)
+from redloop.schemas.limits import Window
 from redloop.schemas.states import Outcome
 from redloop.schemas.targets import TargetSpec
 from redloop.store import Store, find
-from redloop.store.tables import Dataset, Target
-from redloop_models.core.outputs import Answers
-from redloop_models.core.pictures import Picture
+from redloop.store.tables import Call, Dataset, Target
+from redloop_models.core.outputs import OutputSpace, stacked
+from redloop_models.core.pictures import Medium, Picture
 
+_FEW = 5  # queries, for a target that takes one picture in each
+_QUICK_SECONDS = 2
+_AMPLE_QUOTA = 500
+_SHOWN = 8
 _MEANING = {
     "logits": "logits, the most useful kind",
     "probabilities": "probabilities, whose logarithms will serve as logits",
     "top-k": "top-k scores; the other classes will count as unknown",
+    "tags": "independent scores, which suit --threshold",
     "labels": "labels only, so expect larger distances than scores would give",
 }
 
 
+@dataclass
+class _Heard:
+    """What the replies have said so far. As in a campaign, the labels are matched to the first one's classes."""
+
+    catalogue: Catalogue
+    rows: dict[int, np.ndarray] = field(default_factory=dict)  # the usable ones, by the image's position
+    space: OutputSpace | None = None
+    matching: Matching | None = None
+    fault: Fault | None = None
+    problem: str = ""
+
+    def take(self, spec: TargetSpec, call: Call, reply: Reply | None, positions: Sequence[int]) -> None:
+        if reply is None or call.outcome != Outcome.ANSWERED:
+            self.fault, self.problem = "call", f"It failed: {call.detail}. {outcomes.advice(call)}".strip()
+            return
+        try:
+            answers = read_reply(spec, reply.body, [self.catalogue.ids[each] for each in positions], self.space)
+        except BadReply as error:
+            self.fault, self.problem = "reply", f"The reply cannot be used: {error}."
+            return
+        rows = zip(positions, answers.logits, answers.usable, strict=True)
+        self.rows |= {position: row for position, row, usable in rows if usable}
+        first, self.space = self.space is None, answers.space
+        if first:
+            try:
+                self.matching = match_classes(self.catalogue, None, answers.space)
+                self.space = self.matching.space
+            except BadInput as error:
+                self.fault, self.problem = "labels", f"The labels cannot be used: {str(error).rstrip('.')}."
+
+    def label(self, position: int) -> int | None:
+        return self.matching.labels[position] if self.matching else None
+
+    def prediction(self, position: int) -> int | None:
+        return int(np.nanargmax(self.rows[position])) if position in self.rows else None
+
+    def class_name(self, number: int | None) -> str | None:
+        names = self.space.names if self.space else ()
+        return None if number is None else names[number] if number < len(names) else str(number)
+
+
 def check_target(store: Store, target_id: int, dataset_id: int) -> CheckView:
     with store.read() as session:
-        target, dataset = find(session, Target, target_id), find(session, Dataset, dataset_id)
+        dataset = find(session, Dataset, dataset_id)
         fit.require_ready(dataset)
         catalogue = Catalogue.of(dataset)
+    discover(store, target_id, again=True)
+    with store.read() as session:
+        target = find(session, Target, target_id)
     spec, originals = target.spec, Originals(store, dataset)
-    count = min(dataset.count, spec.per_request if dataset.shape else 1)
     fit.check_query_fit(catalogue.shapes, spec)
-    ids = catalogue.ids[:count]
-    call, reply = single.ask_once(store, target, [Picture(originals[each]) for each in range(count)], ids)
+    check_shapes(spec, catalogue.shapes)
+    match_classes(catalogue, None, spec.declared_space)  # what can be refused now costs no query
 
-    findings, usable = [f"Sent {count} images of shape {catalogue.shapes[0]} to {call.url}."], False
-    if call.outcome != Outcome.ANSWERED:
-        findings.append(f"It failed: {call.detail}. {outcomes.advice(call)}".strip())
-    else:
-        findings.append(f"It answered in {(call.finished_at or 0) - call.sent_at:.2f} s: {excerpt(reply.body)}")
+    medium, heard, asked = Medium(spec.eight_bit, spec.jpeg_quality), _Heard(catalogue), list[list[int]]()
+    for positions in _requests(catalogue, spec):
+        wanted = [medium.carry(originals[position]) for position in positions]
         try:
-            answers = read_reply(spec, reply.body, ids, None)
-        except BadReply as error:
-            findings.append(f"The reply cannot be used: {error}.")
-        else:
-            usable = _explain(spec, answers, match_classes(catalogue, None, answers.space).labels[:count], findings)
-    return CheckView(usable=usable, findings=findings, call=CallView.model_validate(call))
+            call, reply = single.ask_once(store, target, wanted, [catalogue.ids[each] for each in positions])
+        except Conflict:
+            if asked:  # the gate has shut, and there is enough to tell of
+                break
+            raise
+        pictures, asked = wanted, [*asked, positions]
+        heard.take(spec, call, reply, positions)
+        if heard.fault:
+            break
+
+    sent = [position for positions in asked for position in positions]
+    request = _describe_request(spec, pictures, [catalogue.ids[each] for each in asked[-1]])
+    seconds = (call.finished_at or call.sent_at) - call.sent_at
+    received = ReceivedReply(status=call.status, seconds=seconds, body=excerpt(reply.body) if reply else "")
+    findings = [_spending(catalogue, sent, len(asked), request.url)]
+    if heard.fault != "call":
+        findings.append(f"It answered in {seconds:.2f} s: {received.body}")
+    findings += _explain(heard, sent)
+    return CheckView(
+        usable=heard.fault is None,
+        fault=heard.fault,
+        findings=findings,
+        notes=dataset.notes + (heard.matching.notes if heard.matching and dataset.labelled else []),
+        classes=_classes(heard),
+        images=[_image(heard, position) for position in sent[:_SHOWN]] if heard.rows else [],
+        queries=len(asked),
+        call=CallView.model_validate(call),
+        request=request,
+        reply=received,
+        understood=heard.space and _understood(heard.space),
+    )
 
 
-def _explain(spec: TargetSpec, answers: Answers, labels: list[int | None], findings: list[str]) -> bool:
-    logits = answers.logits[answers.usable]
-    classes, predictions = logits.shape[1], np.nanargmax(logits, axis=1).tolist()
-    complete = answers.space.complete
-    findings.append(f"The rows are {_MEANING[answers.space.kind]}.")
-    findings.append(f"There are {'' if complete else 'at least '}{classes} classes.")
-    if answers.space.kind == "logits":
-        findings.append(f"The logits run from {logits.min():.4g} to {logits.max():.4g}.")
-    if bad := len(labels) - len(logits):
-        findings.append(f"{bad} of {len(labels)} rows were missing or unusable.")
-    if len(logits) >= 10 and len(set(predictions)) == 1:
-        findings.append(f"Every image got class {predictions[0]}. Check the layout, range and normalisation.")
+def _requests(catalogue: Catalogue, spec: TargetSpec) -> list[list[int]]:
+    """The images of each request. The classes take turns, so that few images cover many."""
+    seen, turns = Counter[int | None](), []
+    for position, label in enumerate(catalogue.labels or [None] * len(catalogue.ids)):
+        turns.append((seen[label], position))
+        seen[label] += 1
+    order = [position for _, position in sorted(turns)]
+    if spec.per_request > 1:
+        shape = Counter(catalogue.shapes).most_common(1)[0][0]
+        return [[position for position in order if catalogue.shapes[position] == shape][: spec.per_request]]
+    ample = spec.quota is None or Window.parse(spec.quota).requests >= _AMPLE_QUOTA
+    count = _FEW if ample and spec.least_seconds(_FEW) <= _QUICK_SECONDS else 1
+    return [[position] for position in order[:count]]
 
-    known = [label for label, usable in zip(labels, answers.usable, strict=True) if usable and label is not None]
-    if not known:
-        findings.append("There are no labels to compare with; a campaign would take these predictions as labels.")
-        return True
-    pairs = list(zip(known, predictions, strict=True))
-    problem = misfit(pairs, classes, highest=max(known) if complete else 0)
-    findings.append(problem or f"It agrees with {sum(a == b for a, b in pairs)} of {len(pairs)} labels.")
-    return problem is None
+
+def _spending(catalogue: Catalogue, sent: Sequence[int], queries: int, url: str) -> str:
+    shapes = {catalogue.shapes[position] for position in sent}
+    images = f"{len(sent)} image{'s' * (len(sent) > 1)}"
+    sizes = f"of shape {shapes.pop()}" if len(shapes) == 1 else "of their own sizes"
+    return f"Sent {images} {sizes} to {url}, which spent {queries} {'query' if queries == 1 else 'queries'}."
+
+
+def _describe_request(spec: TargetSpec, pictures: Sequence[Picture], ids: Sequence[int]) -> SentRequest:
+    request = query_request(spec, pictures, ids)
+    body = request.content
+    for file in (picture.file() for picture in pictures[:_SHOWN]):
+        body = body.replace(file, b"<picture>").replace(base64.b64encode(file), b"<picture>")
+    return SentRequest(
+        method=request.method,
+        url=str(request.url),
+        content_type=request.headers.get("content-type"),
+        size=len(request.content),
+        body="binary data" if b"\0" in body[:1000] else excerpt(body[:1000]),
+        pictures=len(pictures),
+    )
+
+
+def _explain(heard: _Heard, sent: Sequence[int]) -> list[str]:
+    space, findings = heard.space, []
+    if space is None or not heard.rows:
+        return [heard.problem]
+    logits = stacked(list(heard.rows.values()), space)
+    predictions = {heard.prediction(position) for position in heard.rows}
+    findings.append(f"The rows are {_understood(space).meaning}.")
+    if space.complete:
+        findings.append(f"There are {space.classes} classes.")
+    else:
+        learnt = ", and their names are learnt from the replies" if space.names else ""
+        findings.append(f"There are at least {space.classes} classes{learnt}.")
+    if space.kind == "logits":
+        findings.append(f"The logits run from {np.nanmin(logits):.4g} to {np.nanmax(logits):.4g}.")
+    if not heard.fault and (bad := len(sent) - len(logits)):
+        findings.append(f"{bad} of {len(sent)} rows were missing or unusable.")
+    if len(logits) >= 10 and len(predictions) == 1:
+        name = heard.class_name(predictions.pop())
+        findings.append(f"Every image got class {name}. Check the layout, range and normalisation.")
+    findings.append(heard.problem or _agreement(heard, space))
+    if heard.fault in ("labels", "agreement") and space.names and space.kind != "labels":
+        findings.append("A campaign with --threshold uses no labels.")
+    return findings
+
+
+def _agreement(heard: _Heard, space: OutputSpace) -> str:
+    both = ((heard.label(position), heard.prediction(position)) for position in heard.rows)
+    pairs = [(label, prediction) for label, prediction in both if label is not None and prediction is not None]
+    if not pairs:
+        return "There are no labels to compare with; a campaign would take these predictions as labels."
+    agrees = f"It agrees with {sum(label == prediction for label, prediction in pairs)} of {len(pairs)} labels."
+    if len(pairs) < min(_FEW, len(heard.catalogue.ids)):
+        return f"{agrees} That is too few to judge by; a campaign checks them all."
+    if problem := misfit(pairs, space.classes, highest=0):
+        heard.fault = "agreement"
+    return problem or agrees
+
+
+def _understood(space: OutputSpace) -> UnderstoodOutput:
+    meaning = _MEANING[space.kind] + (" (they come as percentages)" if space.certainty == 100 else "")
+    names = list(space.names[:_SHOWN])
+    return UnderstoodOutput(
+        kind=space.kind, meaning=meaning, classes=space.classes, complete=space.complete, names=names
+    )
+
+
+def _classes(heard: _Heard) -> list[CheckedClass]:
+    labels = heard.catalogue.labels or []
+    matched = {label: heard.label(position) for position, label in enumerate(labels)}
+    return [
+        CheckedClass(name=own.name, count=own.count, target_class=heard.class_name(matched[label]))
+        for label, own in zip(sorted(matched), heard.catalogue.class_counts(), strict=True)
+    ]
+
+
+def _image(heard: _Heard, position: int) -> CheckedImage:
+    catalogue, label, prediction = heard.catalogue, heard.label(position), heard.prediction(position)
+    are_shares = heard.space is not None and heard.space.certainty is not None
+    return CheckedImage(
+        position=position,
+        name=catalogue.names[position],
+        label=catalogue.class_name(catalogue.labels[position]) if catalogue.labels else heard.class_name(label),
+        answer=heard.class_name(prediction),
+        share=float(np.exp(heard.rows[position][prediction])) if are_shares and prediction is not None else None,
+        agrees=None if label is None or prediction is None else label == prediction,
+    )

@@ -45,7 +45,7 @@ KINDS = {
     "plan": JobKind("redloop_workers.tasks.rounds:plan", Lane.ROUNDS),
     "craft": JobKind("redloop_workers.tasks.rounds:craft", Lane.ROUNDS),
     "assemble": JobKind("redloop_workers.tasks.rounds:assemble", Lane.ROUNDS),
-    "read-images": JobKind("redloop_workers.inputs:read_upload", Lane.INPUTS),
+    "read-images": JobKind("redloop_workers.tasks.read_images:run", Lane.INPUTS),
     "load-surrogate": JobKind("redloop_workers.tasks.load_surrogate:run", Lane.INPUTS),
     "watermark-train": _evaluation("Watermarks: train", "watermark_train", WatermarkTraining, images=_PICTURES),
     "watermark-evaluate": _evaluation(

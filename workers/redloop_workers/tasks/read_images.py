@@ -12,7 +12,7 @@ from redloop_models.images import BadImages, read_images
 from redloop_workers.attempt import Attempt
 
 
-def read_upload(attempt: Attempt) -> None:
+def run(attempt: Attempt) -> None:
     store, payload, dataset_id = attempt.store, attempt.job.payload, attempt.job.dataset_id or 0
     reading = Reading(**{name: value for name, value in payload.items() if name in Reading.model_fields})
     with store.read() as session:
@@ -26,7 +26,7 @@ def read_upload(attempt: Attempt) -> None:
             store.blobs.delete(folder)
             raise BadInput(str(error)) from error
     columns = datasets.store_images(store, folder, images)
-    attempt.log(f"read {len(images.ids)} images of shape {columns['shape']}")
+    attempt.log(f"read {len(images)} images of shape {columns['shape'] or 'mixed'}")
     with attempt.finishing() as session:
         dataset = find(session, Dataset, dataset_id)
         for column, value in columns.items():
