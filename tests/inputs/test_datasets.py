@@ -89,7 +89,7 @@ def test_an_upload_shows_its_split_classes_and_pictures(laptop, api, tmp_path):
     query = {"name": "set.zip", "split": "train", "sample": 4}
     address = f"datasets/{api.post('datasets', params=query, content=archive.read_bytes()).json()['id']}"
     assert api.get(f"{address}/images").status_code == 409
-    assert Worker(laptop).work_once()
+    assert Worker(laptop).work()
 
     view = api.get(address).json()
     assert (view["splits"], view["split"], view["count"], view["sampled_from"]) == (["train", "test"], "train", 4, 6)
@@ -102,3 +102,21 @@ def test_an_upload_shows_its_split_classes_and_pictures(laptop, api, tmp_path):
     whole = Image.open(io.BytesIO(api.get(thumbnail, params={"side": 1024}).content))
     assert np.array_equal(whole, pictures[image["name"]])
     assert api.get(f"{address}/images/4/thumbnail").status_code == 404
+
+    again = api.post(f"{address}/again", json={"split": "tset"}).json()["id"]
+    assert Worker(laptop).work()
+    assert "no split tset" in api.get(f"datasets/{again}").json()["problem"]
+    assert api.delete(address).status_code == 204
+    mended = api.post(f"datasets/{again}/again", json={"split": "test"}).json()["id"]
+    assert Worker(laptop).work()
+    (view,) = api.get("datasets").json()["items"]
+    assert (view["id"], view["count"], view["reading"]["split"], view["can_read_again"]) == (mended, 6, "test", True)
+
+
+def test_a_class_name_file_from_a_browser(api):
+    assert api.post("class-names", json={"text": '{"1": "dog", "0": "cat"}', "file_name": "a.json"}).json() == [
+        "cat",
+        "dog",
+    ]
+    assert len(api.post("class-names", json={"text": "imagenet"}).json()) == 1000
+    assert api.post("class-names", json={"text": "cat"}).is_client_error

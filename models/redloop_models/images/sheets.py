@@ -42,6 +42,9 @@ class PictureIndex:
             if stem.isdecimal() and stem.startswith("0") and stem != "0":  # spreadsheets drop leading zeros
                 self._by_stem[f"#{stem.lstrip('0') or 0}"].append(path)
 
+    def __len__(self) -> int:
+        return sum(map(len, self._by_name.values()))
+
     def __contains__(self, cell: str) -> bool:
         return bool(self._named(_plain(cell).rpartition("/")[2]))
 
@@ -104,7 +107,9 @@ class Sheet:
     def is_prose(self) -> bool:
         """Text that happens to mention a picture."""
         entries = sum(_is_entry(cells, self.file_column, self.pictures) for _, cells in self.rows)
-        return not self.has_label_heading and entries < 0.8 * len(self.rows)
+        return not self.has_label_heading and entries < min(
+            0.8 * (len(self.rows) + any(self.heads)), len(self.pictures)
+        )
 
     @property
     def groups_pictures(self) -> bool:

@@ -29,7 +29,7 @@ from redloop.schemas.checks import (
 from redloop.schemas.limits import Window
 from redloop.schemas.states import Outcome
 from redloop.schemas.targets import TargetSpec
-from redloop.store import Store, find
+from redloop.store import Store, events, find
 from redloop.store.tables import Call, Dataset, Target
 from redloop_models.core.outputs import OutputSpace, stacked
 from redloop_models.core.pictures import Medium, Picture
@@ -88,7 +88,7 @@ class _Heard:
         return None if number is None else names[number] if number < len(names) else str(number)
 
 
-def check_target(store: Store, target_id: int, dataset_id: int) -> CheckView:
+def check_target(store: Store, target_id: int, dataset_id: int, by: str = "command line") -> CheckView:
     with store.read() as session:
         dataset = find(session, Dataset, dataset_id)
         fit.require_ready(dataset)
@@ -115,6 +115,8 @@ def check_target(store: Store, target_id: int, dataset_id: int) -> CheckView:
         if heard.fault:
             break
 
+    with store.write() as session:
+        events.record(session, by, f"Checked: {target.name}", target_id=target.id)
     sent = [position for positions in asked for position in positions]
     request = _describe_request(spec, pictures, [catalogue.ids[each] for each in asked[-1]])
     seconds = (call.finished_at or call.sent_at) - call.sent_at

@@ -9,18 +9,17 @@ from functools import lru_cache, partial
 from typing import Any, BinaryIO, Protocol, Self, cast
 
 import numpy as np
-from PIL import Image
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from redloop.errors import Conflict, NotFound
-from redloop.schemas.inputs import ClassCount, DatasetDetails, DatasetImage, DatasetView, NewDataset
-from redloop.store import Store, find
+from redloop.errors import Conflict
+from redloop.schemas.inputs import ClassCount, DatasetDetails, NewDataset, Reading
+from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Campaign, Dataset, Job
 from redloop_models.core.labelling import Labelling
 from redloop_models.core.packing import PackedImages, Shape
-from redloop_models.core.pictures import from_levels, to_levels
+from redloop_models.core.pictures import from_levels
 
 _CACHE_BYTES = 256 * 2**20
 _DIGESTED = {"ids", "names", "labels", "class_names"}
@@ -112,42 +111,32 @@ def find_or_add(store: Store, name: str, images: ReadImages) -> Dataset:
     return dataset
 
 
-def view(dataset: Dataset) -> DatasetView:
-    """Call it inside the row's session."""
-    details = dataset.details or {}
-    if not details and dataset.labelled:  # it was stored before classes were counted
-        details = {"classes": Catalogue.of(dataset).class_counts()}
-    return DatasetView(**DatasetView.model_validate(dataset).model_dump() | details)
-
-
-def list_images(catalogue: Catalogue, label: str | None) -> Iterator[DatasetImage]:
-    for position, (name, shape) in enumerate(zip(catalogue.names, catalogue.shapes, strict=True)):
-        own = catalogue.class_name(catalogue.labels[position]) if catalogue.labels else None
-        if label in (None, own):
-            yield DatasetImage.model_construct(position=position, name=name, label=own, shape=list(shape))
-
-
-def thumbnail(store: Store, dataset: Dataset, position: int, side: int) -> bytes:
-    """A PNG whose longer side is `side` at most. Small images keep their size."""
-    if position >= dataset.count:
-        raise NotFound(f"there is no image {position}")
-    levels = to_levels(Originals(store, dataset)[position])
-    picture, file = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0)), io.BytesIO()
-    picture.thumbnail((side, side))
-    picture.save(file, "PNG")
-    return file.getvalue()
-
-
-def upload(store: Store, new: NewDataset, file: BinaryIO) -> int:
+def upload(store: Store, new: NewDataset, file: BinaryIO, by: str) -> int:
     """Keep an upload as it came, for a worker to read."""
     folder = new_folder("datasets")
-    payload = {"blob": store.blobs.put(f"{folder}/upload", file)} | new.model_dump()
+    blob = store.blobs.put(f"{folder}/upload", file)
     with store.write() as session:
-        dataset = Dataset(name=new.name, folder=folder)
+        details = {"upload": blob, "reading": new.model_dump(exclude={"name"})}
+        dataset = Dataset(name=new.name, folder=folder, details=details)
         session.add(dataset)
         session.flush()
-        session.add(Job(kind="read-images", payload=payload, dataset_id=dataset.id))
+        session.add(Job(kind="read-images", payload={"blob": blob} | new.model_dump(), dataset_id=dataset.id))
+        events.record(session, by, f"Uploaded: {new.name}")
     return dataset.id
+
+
+def read_again(store: Store, dataset_id: int, reading: Reading, by: str) -> int:
+    """A new data set from the same upload. It replaces one that could not be read."""
+    with store.snapshot() as session:
+        old = find(session, Dataset, dataset_id)
+        blob, failed = (old.details or {}).get("upload"), old.state == "failed"
+    if blob is None or not store.blobs.exists(blob):
+        raise Conflict(f"the file of {old.name} is not kept here; upload it with the new settings")
+    with store.blobs.open(blob) as file:
+        new_id = upload(store, NewDataset(name=old.name, **reading.model_dump()), file, by)
+    if failed:
+        delete(store, dataset_id, by)
+    return new_id
 
 
 def store_images(store: Store, folder: str, images: ReadImages) -> dict[str, Any]:
@@ -156,12 +145,13 @@ def store_images(store: Store, folder: str, images: ReadImages) -> dict[str, Any
     return _stored(store, folder, images, catalogue, _digest(images, catalogue))
 
 
-def delete(store: Store, dataset_id: int) -> None:
+def delete(store: Store, dataset_id: int, by: str) -> None:
     with store.write() as session:
         dataset = find(session, Dataset, dataset_id, lock=True)
         if user := session.scalar(select(Campaign.id).filter_by(dataset_id=dataset_id).limit(1)):
             raise Conflict(f"campaign {user} uses this data set; delete it first")
         session.delete(dataset)
+        events.record(session, by, f"Deleted: {dataset.name}")
     store.blobs.delete(dataset.folder)
 
 

@@ -73,7 +73,7 @@ def doubt_after_clean_pass(
     return (
         f"The target never named {_some(map(repr, unheard))}, so every image of that class would count as already "
         f"wrong. It did name {_some(map(repr, dict.fromkeys(close + others)))}. If it has another name for the class, "
-        "label the images with that. If the labels are right, trust them and go on."
+        "label the images with that. If the labels are right, go on by trusting them."
     )
 
 

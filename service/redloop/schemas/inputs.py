@@ -47,6 +47,11 @@ class NewDataset(Reading):
     name: Name = Field(description="The file's name, whose suffix tells its format", examples=["images.npz"])
 
 
+class ClassFile(RequestModel):
+    text: str = Field(max_length=1_000_000, description="The file's content, or the word `imagenet`")
+    file_name: Name = Field("names.txt", description="Its suffix tells JSON and YAML from text")
+
+
 class NewSurrogate(RequestModel):
     name: Name = Field(examples=["timm/resnet50.a1_in1k"])
 
@@ -77,6 +82,8 @@ class DatasetView(_Checked, DatasetDetails):
     labelled: bool
     from_pictures: bool
     notes: list[str]
+    reading: Reading | None = Field(None, description="The settings that an upload was read with")
+    can_read_again: bool = Field(False, description="Whether its upload is kept, to be read with other settings")
 
 
 class DatasetImage(ResponseModel):

@@ -3,12 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from redloop.errors import BadInput
+from redloop.errors import as_bad_input
 from redloop.resources import datasets
 from redloop.schemas.inputs import Reading
 from redloop.store import find
 from redloop.store.tables import Dataset
-from redloop_models.images import BadImages, read_images
+from redloop_models.images import read_images
 from redloop_workers.attempt import Attempt
 
 
@@ -20,15 +20,12 @@ def run(attempt: Attempt) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "upload")
         store.blobs.download(payload["blob"], path)
-        try:
+        with as_bad_input():
             images = read_images(path, name=payload["name"], **reading.reader_options)
-        except BadImages as error:
-            store.blobs.delete(folder)
-            raise BadInput(str(error)) from error
     columns = datasets.store_images(store, folder, images)
     attempt.log(f"read {len(images)} images of shape {columns['shape'] or 'mixed'}")
     with attempt.finishing() as session:
         dataset = find(session, Dataset, dataset_id)
+        columns["details"] |= dataset.details or {}
         for column, value in columns.items():
             setattr(dataset, column, value)
-    store.blobs.delete(f"{folder}/upload")
