@@ -80,6 +80,9 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
+    environment:
+      <<: *store
+      REDLOOP_WORKER_DEVICE: cuda
     deploy:
       resources:
         reservations:

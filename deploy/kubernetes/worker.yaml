@@ -4,6 +4,8 @@ metadata:
   name: redloop-worker
 spec:
   replicas: 2
+  strategy: # the old pod goes first, since a full cluster has no spare GPU for the new one
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
   selector:
     matchLabels: { app: redloop-worker }
   template:
@@ -19,6 +21,8 @@ spec:
         - name: worker
           image: redloop-worker:0.1.0
           command: ["redloop", "worker"]
+          env:
+            - { name: REDLOOP_WORKER_DEVICE, value: cuda }
           envFrom:
             - secretRef: { name: redloop-store }
           resources:

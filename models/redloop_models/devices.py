@@ -16,14 +16,17 @@ def choose_device(device: torch.device | str | None = None) -> torch.device:
     """The device asked for, or else CUDA when present."""
     chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
     if chosen.type == "cuda":
-        use_full_precision()
+        _prepare_cuda()
     return chosen
 
 
-def use_full_precision() -> None:
-    """By default CUDA rounds a convolution's inputs to TF32's 10 bits, which is more than a small margin."""
+def _prepare_cuda() -> None:
+    # By default a convolution's inputs are rounded to TF32's 10 bits, which moves a logit by more than a small margin.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
+    # Newer versions of torch send a few operations through Triton, which fails on a machine with no C compiler.
+    if (native := getattr(torch.backends, "python_native", None)) and native.triton.enabled:
+        native.triton.enabled = False
 
 
 def device_name() -> str:

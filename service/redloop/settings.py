@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     worker_device: Literal["auto", "cpu", "cuda"] = "auto"
 
     target_key: SecretStr | None = None
+    webhook: SecretStr | None = None
     server: str = "http://127.0.0.1:8000"
     token: SecretStr | None = None
 

@@ -20,6 +20,7 @@ from support.driving import environment, wait_for
 from support.servers import free_port, program
 from support.service import ADMIN_TOKEN, Process
 from support.target import KEY, sample_images
+from support.workers import hold_up_a_training
 
 CHECKOUT = Path(__file__).parents[2]
 SECRETS = {
@@ -59,6 +60,11 @@ def test_the_manifests_fit_kubernetes_and_all_files_run_the_same_commands(servic
         name: services[name]["command"] for name in ("migrate", "api", "worker")
     }
     assert containers["worker"]["resources"]["requests"]["nvidia.com/gpu"] == 1
+    assert containers["worker"]["env"] == [{"name": "REDLOOP_WORKER_DEVICE", "value": "cuda"}]
+    assert services["gpu-worker"]["environment"] == services["worker"]["environment"] | {
+        "REDLOOP_WORKER_DEVICE": "cuda"
+    }
+    assert yaml.safe_load((folder / "worker.yaml").read_text())["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
     for name in ("api", "worker", "gpu-worker"):
         dockerfile = (CHECKOUT / services[name]["build"]["dockerfile"]).read_text()
         assert json.loads(re.search("^CMD (.*)", dockerfile, re.MULTILINE)[1]) == services[name]["command"]
@@ -83,7 +89,11 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
 
     def variables(name):
         own = {variable: here(value) for variable, value in services[name]["environment"].items()}
-        return environment(tmp_path / name) | own | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        return (
+            environment(tmp_path / name, lease=600)
+            | own
+            | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        )
 
     def start(name):
         return started(Process([here(word) for word in services[name]["command"][1:]], variables(name)))
@@ -101,6 +111,7 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
     wait_for(lambda: healthy("api") and healthy("worker"), pause=0.5)
 
     api = Client(f"http://127.0.0.1:{port}", ADMIN_TOKEN)
+    training, held_up = hold_up_a_training(api, tmp_path)
     pixels, labels = sample_images()
     np.savez(tmp_path / "images.npz", images=pixels, labels=labels)
     dataset = api.upload_dataset(tmp_path / "images.npz")
@@ -113,16 +124,29 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
     assert json.loads(api.export(campaign.id, "summary.json"))["score"] == campaign.score < 1
     assert not any("libtorch" in each.path for each in psutil.Process(server.popen.pid).memory_maps())
 
+    assert api.job(training.id).state == "running"
+    held_up.resume()
+    worker.popen.terminate()
+    assert worker.popen.wait(60) == 0
+    assert (api.job(training.id).state, api.job(training.id).attempts) == ("queued", 0)
+    assert not list(api.workers())
+    api.delete_job(training.id)
+    api.delete_file(next(api.files()).id)
+
     files = s3fs.S3FileSystem(use_listings_cache=False)
     assert files.find(f"{bucket}/campaigns")
     api.delete_campaign(campaign.id)
     api.delete_dataset(dataset.id)
     assert [path.split("/")[2] for path in files.find(bucket)] == ["installation"]
 
-    for process in (server, worker):
-        process.popen.terminate()
-        assert process.popen.wait(60) == 0
-    batch_job = subprocess.run(
-        ["bash", CHECKOUT / "deploy/worker.sbatch"], env=variables("worker") | {"IDLE": "1s"}, timeout=180
-    )
-    assert batch_job.returncode == 0
+    server.popen.terminate()
+    assert server.popen.wait(60) == 0
+
+    def batch_job(**more):
+        command, own = ["bash", CHECKOUT / "deploy/worker.sbatch"], {"IDLE": "1s", "CUDA_VISIBLE_DEVICES": ""}
+        return subprocess.run(command, env=variables("worker") | own | more, timeout=180, capture_output=True)
+
+    without_its_gpu = batch_job()
+    assert without_its_gpu.returncode == 2
+    assert b"torch finds none" in without_its_gpu.stderr
+    assert batch_job(REDLOOP_WORKER_DEVICE="cpu").returncode == 0

@@ -38,7 +38,10 @@ class Cluster:
         return self.started(Server(self.folder / "api", secret_key="shared by the replicas", **self.settings))
 
     def worker(self):
-        return self.started(Process(["worker"], environment(self.folder / "worker", **self.settings)))
+        lanes = ["--lane=rounds", "--lane=inputs"]
+        return self.started(
+            Process(["worker", *lanes], environment(self.folder / "worker", worker_device="cpu", **self.settings))
+        )
 
     def soon(self, condition):
         def attempt():
@@ -96,7 +99,7 @@ def test_no_fault_makes_a_call_early_or_twice_or_loses_a_reply(cluster, mock, tm
     *sound, doomed = inputs
     for dataset_id in sound:
         cluster.api.create_campaign(NewCampaign(dataset_id=dataset_id, target_id=target.id, rounds=1000, effort=0.2))
-    cluster.soon(lambda: len(list(cluster.api.workers(alive=True))) == 2)
+    cluster.soon(lambda: len(list(cluster.api.workers(alive=True))) == 4)
     cluster.goes_on()
 
     worker, job = cluster.freeze_a_worker_mid_job()

@@ -138,3 +138,18 @@ def rewritten(data, weights=None, **fields):
 def test_a_bad_file_is_refused(native_file, spoil, message):
     with pytest.raises(ValueError, match=message):
         load_native(spoil(native_file))
+
+
+@pytest.mark.parametrize(
+    "name", ["inception_v3", "test_convnext", "test_mambaout", "test_nfnet", "test_vit", "levit_128s", "mobilevit_xxs"]
+)
+def test_each_family_answers_as_timm_does_and_has_gradients_on_small_images(name):
+    network = timm.create_model(name).eval()
+    surrogate = from_timm(name, network)
+    with torch.no_grad():
+        images = torch.rand(1, 3, *surrogate.size)
+        expected = network((images - surrogate.mean) / surrogate.deviation)
+        assert (surrogate(images) - expected).norm() <= 1e-3 * expected.norm()
+    small = torch.rand(1, 1, 28, 28, requires_grad=True)
+    surrogate.at(32)(small).sum().backward()
+    assert small.grad.isfinite().all()

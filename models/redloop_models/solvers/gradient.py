@@ -36,6 +36,10 @@ class MarginGradient:
             self._replay = _captured(self._eager, inputs)
         return self._replay(*inputs) if self._replay else self._eager(*inputs)
 
+    @property
+    def is_captured(self) -> bool:
+        return self._replay is not None
+
     def margin(self, candidates: Tensor) -> Tensor:
         with mixed_precision(candidates.device) if self._mixed else nullcontext():
             return self.problem.margin(candidates).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
@@ -61,7 +65,8 @@ def _captured(function: _Pass, examples: tuple[Tensor, ...]) -> _Pass | None:
             function(*inputs)  # torch asks for a warm-up on a side stream
         torch.cuda.current_stream().wait_stream(side)
         try:
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            # A capture that fails leaves its stream current, so the outer context puts ours back.
+            with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 margin, gradient = function(*inputs)
         except torch.OutOfMemoryError:
             raise

@@ -13,7 +13,7 @@ from redloop.queue import jobs
 from redloop.resources.contents import what_it_holds
 from redloop.schemas.jobs import KINDS, REQUEST, NewJob
 from redloop.schemas.service import JobDetail, JobInput
-from redloop.store import Store, find
+from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import File, Job
 
@@ -35,18 +35,20 @@ def examine_older(store: Store) -> None:
                 session.execute(update(File).filter_by(id=file.id).values(holds=holds))
 
 
-def upload(store: Store, name: str, content: BinaryIO) -> File:
+def upload(store: Store, name: str, content: BinaryIO, by: str) -> File:
     file = stored(store, new_folder("files"), name, content)
     with store.write() as session:
         session.add(file)
+        events.record(session, by, f"Uploaded the file {name}")
     return file
 
 
-def delete(store: Store, file_id: int) -> None:
+def delete(store: Store, file_id: int, by: str) -> None:
     with store.write() as session:
         file = find(session, File, file_id, lock=True)
         _require_unused(session, file)
         session.delete(file)
+        events.record(session, by, f"Deleted the file {file.name}")
     store.blobs.delete(file.blob)
 
 
@@ -84,7 +86,7 @@ def request_again(store: Store, job_id: int) -> NewJob:
     return REQUEST.validate_python(job.options)
 
 
-def delete_job(store: Store, job_id: int) -> None:
+def delete_job(store: Store, job_id: int, by: str) -> None:
     """With the files that it made. If it is running, it stops."""
     with store.write() as session:
         job = find(session, Job, job_id, lock=True)
@@ -93,6 +95,7 @@ def delete_job(store: Store, job_id: int) -> None:
         for file in session.scalars(select(File).filter_by(job_id=job_id).with_for_update()):
             _require_unused(session, file)
         session.delete(job)
+        events.record(session, by, f"Deleted: {job.kind} #{job_id}", job_id=job_id)
     store.blobs.delete(job.folder)
 
 

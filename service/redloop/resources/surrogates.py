@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from redloop.errors import BadInput, Conflict, one_line
-from redloop.store import Store, find
+from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Campaign, Job, Surrogate
 
@@ -20,7 +20,7 @@ TIMM_NAME = r"^timm/[a-z0-9_]+(\.[a-z0-9_.-]+)?$"
 HUB_NAME = r"^(?!timm/)[A-Za-z0-9][A-Za-z0-9_-]*/[A-Za-z0-9][A-Za-z0-9_.-]*$"
 
 
-def add(store: Store, name: str, weights: BinaryIO | None = None, *, check: bool = True) -> int:
+def add(store: Store, name: str, weights: BinaryIO | None = None, *, check: bool = True, by: str | None = None) -> int:
     """With no weights, `name` is a published model's. With `check`, a worker loads it before any campaign may."""
     is_timm = weights is None and re.fullmatch(TIMM_NAME, name)
     if weights is None and not (is_timm or re.fullmatch(HUB_NAME, name)):
@@ -35,6 +35,8 @@ def add(store: Store, name: str, weights: BinaryIO | None = None, *, check: bool
         session.flush()
         if check:
             session.add(Job(kind="load-surrogate", payload={}, surrogate_id=surrogate.id))
+        if by is not None:
+            events.record(session, by, f"Added the surrogate {name}")
     return surrogate.id
 
 
@@ -63,12 +65,14 @@ def campaigns_with_local(session: Session) -> list[int]:
     return [campaign_id for campaign_id, used in campaigns if local.intersection(used)]
 
 
-def delete(store: Store, surrogate_id: int) -> None:
+def delete(store: Store, surrogate_id: int, *, by: str | None = None) -> None:
     with store.write() as session:
         surrogate = find(session, Surrogate, surrogate_id, lock=True)
         for campaign_id, used in session.execute(select(Campaign.id, Campaign.surrogate_ids)):
             if surrogate_id in used:
                 raise Conflict(f"campaign {campaign_id} uses this surrogate; delete it first")
         session.delete(surrogate)
+        if by is not None:
+            events.record(session, by, f"Deleted the surrogate {surrogate.name}")
     if surrogate.weights_blob:
         store.blobs.delete(surrogate.weights_blob.rpartition("/")[0])

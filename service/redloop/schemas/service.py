@@ -22,6 +22,7 @@ class Page(BaseModel, Generic[Item]):
 class Problem(BaseModel):
     code: str = Field(examples=["not_found"])
     message: str
+    fields: dict[str, str] = Field({}, description="For bad input: what is wrong with each field, by its name")
 
 
 class ErrorBody(BaseModel):

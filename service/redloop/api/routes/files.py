@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
-from redloop.api.parameters import OPERATOR, FilterId, Paged, PathId, Search, TheStore, matching, named
+from redloop.api.parameters import OPERATOR, Actor, FilterId, Paged, PathId, Search, TheStore, matching, named
 from redloop.api.routes.activity import get_job
 from redloop.api.routes.images import Position
 from redloop.api.uploads import BINARY, MAX_DATASET_BYTES, RAW_BODY, Upload
@@ -23,7 +23,7 @@ from redloop.schemas.forensics import FileView, SubmissionRequest, VerdictView
 from redloop.schemas.holds import Holds
 from redloop.schemas.jobs import KINDS, NewJob, schema_of
 from redloop.schemas.service import JobDetail, JobKindView, Page
-from redloop.store import find
+from redloop.store import events, find
 from redloop.store.tables import File, Job, Verdict
 
 router = APIRouter(tags=["files and jobs"])
@@ -45,9 +45,9 @@ def list_files(
 
 
 @router.post("/files", status_code=201, dependencies=OPERATOR, max_body_size=MAX_DATASET_BYTES, openapi_extra=RAW_BODY)
-def upload_file(name: Name, content: Upload, store: TheStore) -> FileView:
+def upload_file(name: Name, content: Upload, store: TheStore, by: Actor) -> FileView:
     """The body is pictures, a model, annotations or a CSV, of up to 2 GB."""
-    return FileView.model_validate(files.upload(store, name, content))
+    return FileView.model_validate(files.upload(store, name, content, by))
 
 
 @router.get("/files/{file_id}")
@@ -69,18 +69,21 @@ def download_file(file_id: PathId, store: TheStore) -> Response:
 
 
 @router.delete("/files/{file_id}", status_code=204, dependencies=OPERATOR)
-def delete_file(file_id: PathId, store: TheStore) -> None:
-    files.delete(store, file_id)
+def delete_file(file_id: PathId, store: TheStore, by: Actor) -> None:
+    files.delete(store, file_id, by)
 
 
 @router.post("/files/{file_id}/submit", dependencies=OPERATOR)
-def submit_file(file_id: PathId, wanted: SubmissionRequest, store: TheStore) -> CallView:
+def submit_file(file_id: PathId, wanted: SubmissionRequest, store: TheStore, by: Actor) -> CallView:
     """Send a CSV of predictions to a target's submission route. 409 while the cooldown runs."""
     registry.refuse_transient(store, wanted.target_id)
     with store.read() as session:
         file = find(session, File, file_id)
     predictions.check_table_size(file.bytes)
-    return CallView.model_validate(predictions.submit_table(store, wanted.target_id, store.blobs.get(file.blob)))
+    call = predictions.submit_table(store, wanted.target_id, store.blobs.get(file.blob))
+    with store.write() as session:
+        events.record(session, by, f"Submitted the file {file.name}", target_id=wanted.target_id)
+    return CallView.model_validate(call)
 
 
 @router.get("/job-kinds")
@@ -92,22 +95,24 @@ def list_job_kinds() -> list[JobKindView]:
 
 
 @router.post("/jobs", status_code=201, dependencies=OPERATOR)
-def start_job(request: NewJob, store: TheStore) -> JobDetail:
+def start_job(request: NewJob, store: TheStore, by: Actor) -> JobDetail:
     """When it is done, `result` has its figures, and /files?job_id= lists what it made."""
     job_id = sweeps.start(store, request) if isinstance(request, SurvivalCampaign) else files.start_job(store, request)
+    with store.write() as session:
+        events.record(session, by, f"Started: {request.kind} #{job_id}", job_id=job_id)
     return get_job(job_id, store)
 
 
 @router.post("/jobs/{job_id}/again", status_code=201, dependencies=OPERATOR)
-def run_job_again(job_id: PathId, store: TheStore) -> JobDetail:
+def run_job_again(job_id: PathId, store: TheStore, by: Actor) -> JobDetail:
     """Start a new job with the inputs and options of one that has ended."""
-    return start_job(files.request_again(store, job_id), store)
+    return start_job(files.request_again(store, job_id), store, by)
 
 
 @router.delete("/jobs/{job_id}", status_code=204, dependencies=OPERATOR)
-def delete_job(job_id: PathId, store: TheStore) -> None:
+def delete_job(job_id: PathId, store: TheStore, by: Actor) -> None:
     """With its files and verdicts."""
-    files.delete_job(store, job_id)
+    files.delete_job(store, job_id, by)
 
 
 @router.get("/jobs/{job_id}/verdicts")

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from pydantic_core import to_json
@@ -16,11 +17,17 @@ from redloop.errors import BadInput, one_line
 from redloop.protocols import BadReply, read_reply
 from redloop.schemas.targets import NewTarget, TargetSpec
 from redloop.settings import Settings
-from redloop_models.core.outputs import Answers
+from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_workers.local_models import LocalModel, in_memory, load_model
 from redloop_workers.model_sources import files_of, held_in_memory, names_a_model
 
 _PIXELS = {"layout", "dtype", "range", "mean", "std", "input_name", "output_name"}
+
+
+class LocalAnswers(Protocol):
+    """A local model's answers, read as a campaign reads them. `known` is what earlier replies have shown."""
+
+    def __call__(self, images: np.ndarray, known: OutputSpace | None = None) -> Answers: ...
 
 
 def _no_white_box(images: np.ndarray) -> SurrogateChoice:
@@ -38,7 +45,7 @@ class Connection:
     identity: str
     transient: bool = False
     eight_bit: bool = False
-    model: Callable[[np.ndarray], Answers] | None = None  # a local model's answers, read as a campaign reads them
+    model: LocalAnswers | None = None
     white_box: Callable[[np.ndarray], SurrogateChoice] = _no_white_box  # from some images, the target as a surrogate
 
 
@@ -91,7 +98,7 @@ def _short_name(source: str) -> str:
     return source if is_on_hub else Path(source).absolute().name
 
 
-def _answers(model: LocalModel, target: TargetSpec, images: np.ndarray) -> Answers:
+def _answers(model: LocalModel, target: TargetSpec, images: np.ndarray, known: OutputSpace | None = None) -> Answers:
     from redloop_workers.model_server import reply_body
 
     ids = list(range(len(images)))
@@ -100,6 +107,6 @@ def _answers(model: LocalModel, target: TargetSpec, images: np.ndarray) -> Answe
     except Exception as error:  # it is the user's code
         raise BadInput(f"the model failed on these images: {error}") from error
     try:
-        return read_reply(target, reply_body(rows, ids), ids, None)
+        return read_reply(target, reply_body(rows, ids), ids, known)
     except BadReply as error:
         raise BadInput(f"the model's output cannot be read: {error}") from error

@@ -1,0 +1,162 @@
+"""Each strategy and each kind of job on a pretended GPU, which fails where tensors of two devices meet."""
+
+import io
+import shutil
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+import torch
+from sqlalchemy import select
+from torch import nn
+
+from redloop.resources import files, surrogates
+from redloop.schemas.jobs import REQUEST
+from redloop.store.tables import File, Job
+from redloop_models.core.strategies import STRATEGIES, make_strategy
+from redloop_models.devices import choose_device
+from redloop_models.solvers import Problem, minimum_norm
+from redloop_models.strategies import run_locally
+from redloop_models.surrogates import Surrogate, train_native
+from redloop_workers.worker import Worker
+from support.detection import write_scenes
+from support.pictures import write_data_set
+from support.pretended_gpu import GPU, DevicesMet, pretended_gpu
+from support.survival import photograph, write_classifier
+
+pytestmark = pytest.mark.filterwarnings("ignore:Running without a CUDA graph")
+
+
+@pytest.fixture
+def gpu():
+    with pretended_gpu() as gpu:
+        yield gpu
+    assert gpu.operations, "nothing ran on the GPU"
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda there: there + torch.ones(3),
+        lambda there: torch.ones(3)[there > 0],
+        lambda there: torch.cat([there[1:].clone(), torch.ones(3)]),
+        lambda there: nn.Linear(3, 3)(there),
+        lambda there: deepcopy(nn.Linear(3, 3).to(GPU))(there.cpu()),
+        lambda there: there.sum().numpy(),
+        lambda there: torch.rand(3, device=there.device, generator=torch.Generator()),
+        lambda there: torch.autograd.grad(there.requires_grad_().sum(), there)[0] * torch.ones(3),
+    ],
+)
+def test_the_pretence_refuses_what_cuda_would(gpu, mistake):
+    there = torch.ones(3, device="cuda")
+    assert (there[torch.arange(2)] * torch.tensor(2.0)).cpu().numpy().tolist() == [2, 2]
+    with pytest.raises(DevicesMet):
+        mistake(there)
+
+
+def test_cuda_computes_in_full_precision_and_needs_no_compiler(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    choose_device("cuda")
+    assert not torch.backends.cudnn.allow_tf32
+    assert not torch.backends.python_native.triton.enabled
+
+
+def test_a_failed_capture_leaves_the_stream_as_it_was(gpu):
+    model, images = nn.Sequential(nn.Flatten(), nn.Linear(4, 3)).to(GPU), torch.rand(2, 1, 2, 2, device=GPU)
+    before = torch.cuda.current_stream()
+    with pytest.warns(UserWarning, match="without a CUDA graph"):
+        minimum_norm(Problem(model, images, model(images).argmax(1)), steps=6)
+    assert torch.cuda.current_stream() is before
+
+
+def small_network(classes):
+    body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    return Surrogate("small", body, nn.Linear(16, classes), size=(16, 16), mean=[0.5] * 3, deviation=[0.1])
+
+
+CAMPAIGNS = {
+    "l2": {},
+    "linf": {"norm": "linf", "eight_bit": True},
+    "goals": {"goals": torch.tensor([0, 1, 2, 0])},
+    "labels": {"labels_only": True},
+    "photos": {"sizes": [(130, 150), (140, 100)] * 2},
+    "photos-linf": {"sizes": [(130, 150), (140, 100)] * 2, "norm": "linf"},
+    "photos-labels": {"sizes": [(130, 150), (140, 100)] * 2, "labels_only": True},
+}
+
+
+@pytest.mark.parametrize("campaign", CAMPAIGNS)
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_each_strategy(gpu, strategy, campaign):
+    torch.manual_seed(0)
+    options, target = dict(CAMPAIGNS[campaign]), small_network(3)
+    coarse = torch.rand(4, 1, 3, 2, 2)
+    sizes = options.pop("sizes", [(8, 8)] * 4)
+    images = [nn.functional.interpolate(each, size)[0] for each, size in zip(coarse, sizes, strict=True)]
+    labels = torch.cat([target(each[None]).argmax(1) for each in images])
+    members = [target if strategy == "white-box" else small_network(5)]
+    search = make_strategy(strategy, surrogates=members, effort=0.02)
+    *_, history = run_locally(search, target.on(GPU), images, labels, rounds=6, **options)
+    assert history.score <= 1
+
+
+class Jobs:
+    def __init__(self, store):
+        self.store, self.kinds = store, set()
+
+    def upload(self, path):
+        path = Path(shutil.make_archive(path, "zip", path)) if path.is_dir() else path
+        return files.upload(self.store, path.name, io.BytesIO(path.read_bytes()), "tests").id
+
+    def run(self, kind, **options):
+        """Returns the first file that it made."""
+        job_id = files.start_job(self.store, REQUEST.validate_python({"kind": kind, **options}))
+        self.work(job_id)
+        with self.store.read() as session:
+            return session.scalars(select(File).filter_by(job_id=job_id).order_by(File.id)).first()
+
+    def work(self, job_id):
+        Worker(self.store).work()
+        with self.store.read() as session:
+            job = session.get(Job, job_id)
+            assert job.state == "done", job.log
+
+
+@pytest.fixture
+def jobs(laptop):
+    return Jobs(laptop)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"), [("watermark", {"dual_stream": False}), ("attribution", {"backbone": "scratch", "epochs": 1})]
+)
+def test_forensic_jobs(jobs, tmp_path, task, options):
+    write_data_set(tmp_path / "data")
+    images = jobs.upload(tmp_path / "data")
+    with pretended_gpu():
+        model = jobs.run(f"{task}-train", images=images, **options).id
+        for verb in ("predict", "evaluate"):
+            jobs.run(f"{task}-{verb}", images=images, model=model)
+
+
+def test_dag(jobs, detector_file, tmp_path, gpu):
+    images, annotations = map(jobs.upload, write_scenes(tmp_path, 2))
+    for method in ("quick", "paper"):
+        model = jobs.upload(detector_file)
+        jobs.run("dag", images=images, annotations=annotations, model=model, size=64, steps=3, method=method)
+
+
+def test_survival_and_its_photographs(jobs, tmp_path, gpu):
+    images, model = map(jobs.upload, write_classifier(tmp_path, 2))
+    methods = ["fast", "iterative", "least-likely", "averaged"]
+    results = jobs.run("survival", images=images, model=model, methods=methods, epsilons=[2], printed=1)
+    jobs.store.blobs.download(results.blob, tmp_path / "results.zip")
+    shutil.unpack_archive(tmp_path / "results.zip", tmp_path / "results")
+    (tmp_path / "photo.jpg").write_bytes(photograph(min((tmp_path / "results").rglob("sheet*.png"))))
+    jobs.run("survival-photos", images=jobs.upload(tmp_path / "photo.jpg"), model=model, sheets=results.id)
+
+
+def test_training_and_loading_a_surrogate(jobs, gpu):
+    weights = train_native(torch.rand(4, 3, 8, 8), torch.arange(4) % 2, architecture="resnet8", epochs=2)
+    surrogates.add(jobs.store, "own", io.BytesIO(weights))
+    jobs.work(1)
