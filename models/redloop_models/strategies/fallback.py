@@ -55,17 +55,12 @@ class Donors:
         return self._pixels[shape]
 
 
-def is_substitute(history: History, image: int, change: np.ndarray) -> bool:
-    original = history.original(image)
-    pixels = (original + change).clip(0, 1)
-    others = history.answered & (history.labels != history.labels[image])
-    return history._neighbours.is_substitute(pixels, history.task.distance.measure(pixels - original), others)
-
-
 def own_share(history: History, image: int, change: np.ndarray) -> np.ndarray:
     """As much of a change as leaves the picture a version of its own original."""
+    original = history.original(image)
     for _ in range(8):
-        if not is_substitute(history, image, change):
+        pixels = (original + change).clip(0, 1)
+        if not history.is_substitute(image, pixels, history.task.distance.measure(pixels - original)):
             break
         change = 0.85 * change
     return change

@@ -7,6 +7,7 @@ import numpy as np
 
 from redloop_models.core.history import History
 from redloop_models.strategies import spending
+from redloop_models.strategies.learned.pace import Pace
 
 _OPENING_TURNS = 2
 _FIRST_RADIUS, _GROWTH = 0.013, 1.4  # as a share of the diagonal
@@ -20,7 +21,7 @@ _FAVOUR = 0.5  # an image's share of the slots grows as its norm to this power
 class Schedule:
     image: np.ndarray  # one entry a slot, in order
     opening: bool  # too little is known for anything but noise
-    last: bool  # no image can count on a further turn
+    turns_left: float
     cap: np.ndarray  # this and the rest: one entry an image
     kappa: np.ndarray
     banking: np.ndarray  # the campaign is ending, so it stops exploring and secures what it has learned
@@ -34,7 +35,7 @@ def count_turns(history: History, turns: np.ndarray, counted: int) -> np.ndarray
     return turns + np.bincount(visits % len(turns), minlength=len(turns))
 
 
-def schedule(history: History, turns: np.ndarray, spread: float, slots: int) -> Schedule:
+def schedule(history: History, turns: np.ndarray, spread: float, slots: int, pace: Pace) -> Schedule:
     ramming, tries = history.ramming, (turns - 1).clip(0)
     turns_left = spending.turns_left(history, slots)
     ending = turns_left <= _BANKING_TURNS
@@ -50,12 +51,16 @@ def schedule(history: History, turns: np.ndarray, spread: float, slots: int) -> 
     cap = np.where(np.isfinite(aim) & (aim > 0), np.minimum(aim, radius) if opening else aim, cap)
     kappa = _KAPPA_STEP * spread * failures.clip(max=5) * ramming + history.clearance
 
-    overdue = np.maximum(tries - _TURNS_BEFORE_FALLBACK, 0 if ending else -1)
+    overdue = np.maximum(tries - _TURNS_BEFORE_FALLBACK, np.minimum(3 - round(turns_left), tries))
     free = np.isinf(history.best_norm) & ramming & np.isnan(history.pinned_epsilon) & np.isinf(aim)
+    # A burst must leave every image its last turns.
+    spare = (history.slots_left - _BANKING_TURNS * len(images)) // max(len(images), 1)
+    burst = 1 if opening else max(min(pace.burst(history.answers.sum() / len(turns)), spare, slots), 1)
+    visits = _share_out(history, images, slots // burst, burst, (tries <= _TURNS_BEFORE_FALLBACK) | ending)
     return Schedule(
-        image=_share_out(history, images, slots, (tries <= _TURNS_BEFORE_FALLBACK) | ending),
+        image=np.sort(np.resize(visits, slots if len(visits) else 0)),
         opening=bool(opening),
-        last=turns_left < 1.5,
+        turns_left=turns_left,
         cap=np.where(np.isnan(history.pinned_epsilon), cap, history.pinned_epsilon),
         kappa=np.where(np.isnan(history.pinned_kappa), kappa, history.pinned_kappa),
         banking=(~ramming | np.isfinite(aim)) & ending,
@@ -63,18 +68,18 @@ def schedule(history: History, turns: np.ndarray, spread: float, slots: int) -> 
     )
 
 
-def _share_out(history: History, images: np.ndarray, slots: int, urgent: np.ndarray) -> np.ndarray:
+def _share_out(history: History, images: np.ndarray, visits: int, burst: int, urgent: np.ndarray) -> np.ndarray:
     """The score is a mean, and more replies shrink every norm by a like factor, so large norms get more."""
     if not len(images):
         return images
     norms, counts = history.best_norm[images], history.answers[images]
     fooled = np.isfinite(norms)
     need = (norms / (np.median(norms[fooled]) if fooled.any() else 1)).clip(max=3) ** _FAVOUR
-    most = math.ceil(slots / len(images)) + 2
-    claims = need[:, None] / (counts[:, None] + np.arange(most))
+    most = math.ceil(visits / len(images)) + 2
+    claims = need[:, None] / (counts[:, None] + burst * np.arange(most))
     # Early and late, every image has a slot before any has two, those that have waited longest first.
     latest = np.full(len(history.open), -1)
-    recent = history.rows["image"][-2 * len(history.open) :]
+    recent = history.rows["image"][-2 * burst * len(history.open) :]
     latest[recent] = np.arange(len(recent))
-    claims[:, 0] += 10 * (len(recent) - latest[images]) * (urgent[images] | ~fooled)
-    return np.sort(images[np.argpartition(-claims.ravel(), slots - 1)[:slots] // most])
+    claims[:, 0] += 10 * (len(recent) - latest[images]) * (urgent[images] | ~fooled & (burst == 1))
+    return images[np.argpartition(-claims.ravel(), visits - 1)[:visits] // most]

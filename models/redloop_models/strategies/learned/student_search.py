@@ -14,6 +14,7 @@ from redloop_models.strategies.base import TorchStrategy, portion
 from redloop_models.strategies.learned.memory import Memory
 from redloop_models.strategies.learned.model.committee import Committee, within
 from redloop_models.strategies.learned.model.students import DESIGNS
+from redloop_models.strategies.learned.pace import Pace
 from redloop_models.strategies.learned.replies import Replies, clean_spread
 from redloop_models.strategies.learned.rescue import rescue
 from redloop_models.strategies.learned.schedule import count_turns, schedule
@@ -24,7 +25,8 @@ from redloop_models.strategies.learned.study import Study
 
 _TRAINING_STEPS = 50
 _MOST_COPIES = 4  # of each design of student
-_REPLIES, _FEWEST_EACH, _MOST_EACH = 6400, 64, 512  # that correct the committee
+_REPLIES, _FEWEST_EACH, _MOST_EACH = 6400, 64, 1024  # that correct the committee
+_WINDOW_VALUES = 2**22  # pixel values of one image's replies
 _GROUP, _GROUP_VALUES = 34, 2**24  # images, and pixel values of their replies, that are searched together
 
 
@@ -42,14 +44,16 @@ class StudentSearch(TorchStrategy):
         slots = spending.round_size(history, slots)
         turns = state["turns"].numpy() if "turns" in state else np.zeros(len(history.open), np.int64)
         turns = count_turns(history, turns, int(state.get("counted", 0)))
-        intent = schedule(history, turns, spread, slots)
+        pace, seen = Pace.of(history, self.effort), int(state.get("seen", 0))
+        intent = schedule(history, turns, spread, slots, pace)
 
-        if ("seen" in state or not intent.opening) and len(history) > state.get("seen", 0):
+        if (seen or not intent.opening) and len(history) > seen * (1 + pace.study_gap):
             generator = self.generator(history)
             study = Study(memory, self._committee(memory, state, generator), spread, generator)
-            state = study.run(state, self._training_steps(memory, slots), progress)
+            fresh = len(history) - seen if pace.study_gap else slots
+            state = study.run(state, _training_steps(memory, fresh, pace), progress)
 
-        notes = {"turns": turns, "counted": len(history), "spread": spread, "last": intent.last}
+        notes = {"turns": turns, "counted": len(history), "spread": spread, "turns_left": intent.turns_left}
         notes |= {"banking": intent.banking, "overdue": intent.overdue}
         return Plan(
             image=intent.image,
@@ -66,7 +70,7 @@ class StudentSearch(TorchStrategy):
         memory, generator = self._memory(history, progress), self.generator(history, 1 + (part.start or 0))
         image, geometry = torch.from_numpy(plan.image[part]), GEOMETRIES[history.task.distance.name]
         # An image's slots are next to each other; this counts them from 0.
-        turn = torch.from_numpy(np.arange(len(plan.image)) - np.searchsorted(plan.image, plan.image))[part]
+        turn = torch.arange(len(image)) - torch.searchsorted(image, image)
         if "seen" in plan.state:
             changes = self._attack(memory, plan, image, turn, generator, progress)
         else:
@@ -89,6 +93,7 @@ class StudentSearch(TorchStrategy):
         window = min(max(_REPLIES // len(np.unique(plan.image)), _FEWEST_EACH), _MOST_EACH)
         images = image.unique()
         counts = torch.from_numpy(history.answers)[images]
+        window = min(window, _WINDOW_VALUES // memory.shape.numel())
         values = min(window, int(counts.max())) * memory.shape.numel()
         # Images with like numbers of replies go together, which saves padding.
         groups = images[counts.argsort(stable=True)].split(min(max(_GROUP_VALUES // values, 1), _GROUP))
@@ -98,7 +103,8 @@ class StudentSearch(TorchStrategy):
             slots, member = (image[:, None] == group).nonzero().T
             options = choose_changes(
                 Belief(memory, Replies.latest(history, group, window, spread), committee, parameters),
-                count=int(turn[slots].max()) + 1,
+                Pace.of(history, self.effort),
+                counts=torch.bincount(member).to(self.device),
                 cap=torch.from_numpy(plan.epsilon)[group].float().to(self.device),
                 kappa=torch.from_numpy(plan.kappa)[group].float().to(self.device) / spread,
                 banking=plan.state["banking"][group].to(self.device),
@@ -114,15 +120,16 @@ class StudentSearch(TorchStrategy):
         self._kept.heartbeat = lambda: progress(0)
         return self._kept
 
-    @property
-    def _copies(self) -> int:
-        return min(max(round(self.effort**0.5), 1), _MOST_COPIES)
-
-    def _training_steps(self, memory: Memory, slots: int) -> int:
-        """Fewer where a round brings few replies to learn from, or where a step is dear."""
-        by_replies = min(max(slots / 100, 0.05), 4) ** 0.5
-        by_size = min(max(32**2 / memory.shape[1:].numel(), 0.4), 1)
-        return max(round(_TRAINING_STEPS * by_replies * by_size * self.effort / self._copies), 1)
-
     def _committee(self, memory: Memory, state: State, generator: torch.Generator) -> Committee:
-        return Committee(memory, state, self._copies * len(DESIGNS), generator)
+        return Committee(memory, state, _copies(Pace.of(memory.history, self.effort)) * len(DESIGNS), generator)
+
+
+def _copies(pace: Pace) -> int:
+    return min(max(round(pace.training**0.5), 1), _MOST_COPIES)
+
+
+def _training_steps(memory: Memory, fresh: int, pace: Pace) -> int:
+    """Fewer where there are few fresh replies to learn from, or where a step is dear."""
+    by_replies = min(max(fresh / 100, 0.05), 4) ** 0.5
+    by_size = min(max(32**2 / memory.shape[1:].numel(), 0.4), 1)
+    return max(round(_TRAINING_STEPS * by_replies * by_size * pace.training / _copies(pace)), 1)

@@ -19,9 +19,9 @@ from redloop_models.strategies.learned.process.process import Process
 from redloop_models.strategies.learned.replies import Replies
 
 _MOST_IMAGES = 200
-_REPLIES, _FEWEST_EACH, _MOST_EACH = 4000, 40, 400  # a round's cost must not grow with the history
+_REPLIES, _FEWEST_EACH, _MOST_EACH = 4000, 40, 128  # a round's cost must not grow with the history
 _KERNEL_STEPS, _KERNEL_RATE = 10, 0.15
-_KERNEL_BATCH, _KERNEL_BATCH_VALUES = 16, 2**22
+_KERNEL_BATCH, _KERNEL_BATCH_VALUES = 16, 2**21
 _INDEPENDENT_CLASSES = 8  # a reply's logits move together, so more classes than this are no more evidence
 
 
@@ -44,7 +44,7 @@ class Study:
         committee, device = self._committee, self._memory.device
         rows, valid = self._replies.rows, self._replies.valid
         by_student = [committee.recall_student(student, rows, valid) for student in committee.students]
-        predicted = committee.recall(rows, valid, by_student)
+        predicted = committee.recall(rows, by_student)
         logits = self._replies.completed(predicted)
         residuals = logits - predicted
         parameters, moments = self._fit_kernel(state, residuals, portion(progress, 0, 0.2))

@@ -25,7 +25,7 @@ def pose(module: Callable[[Tensor], Tensor], history: History, images: np.ndarra
             logits = (logits / space.certainty).clamp(min=1e-38).log() if gives_shares else logits.log_softmax(1)
         if not isinstance(criterion, Threshold):
             return logits
-        lead = logits[:, criterion._column(space)] - criterion._level(space)
+        lead = logits[:, criterion.column(space)] - criterion.level(space)
         return torch.stack([torch.zeros_like(lead), lead], 1)
 
     targeted, place = contest(criterion, history.scores([0]).shape[1])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from redloop_models.core.strategy import State
 from redloop_models.devices import in_chunks
-from redloop_models.strategies.learned.memory import Memory
+from redloop_models.strategies.learned.memory import Memory, TensorCache
 from redloop_models.strategies.learned.model.students import DESIGNS, Design, Weights, with_classes
 from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble
@@ -35,6 +35,7 @@ class Committee:
         """Members that `state` does not hold start afresh, so effort and surrogates may change mid-campaign."""
         self._memory, self._classes, self._device = memory, memory.history.scores([0]).shape[1], memory.device
         self.students = [self._student(state, number, generator) for number in range(students)]
+        self._edition = int(state.get("seen", 0)), self._classes, students
         self.guests = [self._guest(state, surrogate) for surrogate in memory.surrogates]
 
     def state(self) -> State:
@@ -74,14 +75,25 @@ class Committee:
         logits[valid.to(self._device)] = torch.cat(parts)
         return logits
 
-    def recall(self, rows: Tensor, valid: Tensor, by_student: Sequence[Tensor] = ()) -> Tensor:
-        """The committee's logits for N x T rows of the history, from `by_student` if that is at hand."""
+    def predicted(self, rows: Tensor) -> Tensor:
+        """The logits of the committee as it was saved, for rows of the history. Each is computed once."""
+
+        def compute(numbers: list[int]) -> Tensor:
+            wanted = torch.tensor(numbers)[None]
+            valid = torch.ones_like(wanted, dtype=torch.bool)
+            by_student = [self.recall_student(each, wanted, valid) if each.share else None for each in self.students]
+            return self.recall(wanted, by_student)[0]
+
+        if self._edition not in self._memory.predictions:
+            self._memory.predictions = {self._edition: TensorCache(compute, [self._classes], self._device)}
+        return self._memory.predictions[self._edition][rows]
+
+    def recall(self, rows: Tensor, by_student: Sequence[Tensor | None]) -> Tensor:
+        """The committee's logits for N x T rows of the history, given the students'."""
         logits = torch.zeros(*rows.shape, self._classes, device=self._device)
-        for number, student in enumerate(self.students):
-            if student.share:
-                logits += student.share * (
-                    by_student[number] if by_student else self.recall_student(student, rows, valid)
-                )
+        for student, own in zip(self.students, by_student, strict=True):
+            if own is not None:
+                logits += student.share * own
         for guest in self.guests:
             logits += self.features(guest, rows) @ guest.head.T
         return logits

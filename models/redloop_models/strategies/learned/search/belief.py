@@ -37,7 +37,7 @@ class Belief:
         self.originals = originals.flatten(1)[:, None]
         changes = memory.candidates[replies.rows].flatten(2).sub_(self.originals)
 
-        predicted = committee.recall(replies.rows, replies.valid)
+        predicted = committee.predicted(replies.rows)
         logits = replies.completed(predicted)
         kernel = memory.prior.around(parameters, originals)
         self.process = Process(kernel, changes, replies.valid.to(device), logits - predicted, replies.noise)

@@ -9,12 +9,12 @@ from redloop_models.solvers.geometry import feasible
 from redloop_models.strategies.learned.search.belief import Belief
 
 _CONTENDERS = 10  # the classes nearest the top, from which rivals are drawn
-_RIVALS = (5, 2, 2, 1, 1, 1, 1)  # how many are still in the race at each step
 _TURN = 0.5  # the first step's turn toward the gradient
 
 
 def search(
     belief: Belief,
+    race: tuple[int, ...],
     *,
     cap: Tensor,
     kappa: Tensor,
@@ -25,10 +25,10 @@ def search(
     """N x 1 x D directions and N x 1 radii, at most `cap`, at which the margin reaches `kappa`.
 
     Each step turns toward the gradient and takes a Newton step in the radius. The rivals that need the longest
-    changes drop out on the way.
+    changes drop out on the way: `race` says how many are left at each step.
     """
     cap, kappa, geometry = cap[:, None], kappa[:, None], belief.geometry
-    rivals = _choose_rivals(belief, _RIVALS[0] if belief.any_rival else 1, generator)
+    rivals = _choose_rivals(belief, race[0] if belief.any_rival else 1, generator)
     start = (0.7 * belief.anchor).expand(-1, rivals.shape[1], -1)
     margin, gradient = belief.margin(start, rivals, caution * 0)
     direction = geometry.steepest(gradient, belief.originals + start)
@@ -36,8 +36,8 @@ def search(
     needed = ((gradient * start).sum(2) + kappa - margin) / _slope(belief, gradient, direction)
     radius = needed.maximum(0.2 * geometry.length(start) + 1e-4).minimum(cap)
 
-    for step, count in enumerate(_RIVALS[1:]):
-        progress(step / len(_RIVALS))
+    for step, count in enumerate(race[1:]):
+        progress(step / len(race))
         kept = needed.topk(min(count, needed.shape[1]), largest=False).indices
         rivals, radius = rivals.gather(1, kept), radius.gather(1, kept)
         direction = direction.take_along_dim(kept[..., None], 1)
@@ -46,7 +46,7 @@ def search(
         pixels = belief.originals + changes
         needed = radius + (kappa - margin) / _slope(belief, feasible(gradient, pixels), direction)
         radius = needed.clamp(radius / 2, radius * 1.5).minimum(cap)
-        turn = _TURN * (1 - step / (len(_RIVALS) - 1))
+        turn = _TURN * (1 - step / (len(race) - 1))
         direction = geometry.turn(direction, geometry.steepest(gradient, pixels), turn)
     return direction, radius
 

@@ -5,18 +5,22 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from redloop_models.strategies.learned.pace import Pace
 from redloop_models.strategies.learned.search.belief import Belief
 from redloop_models.strategies.learned.search.descent import most_promising, search
 from redloop_models.strategies.learned.search.probes import draw_probes
 
+MODE = 0
+_BURST = 8  # slots
 _CAUTION = 0.5  # deviations, when banking
 _PROBE, _PROBE_AGAINST_NOISE = 0.25, 0.5  # the length of exploration in L2, as a share of the solution's
 
 
 def choose_changes(
     belief: Belief,
+    pace: Pace,
     *,
-    count: int,
+    counts: Tensor,
     cap: Tensor,
     kappa: Tensor,
     banking: Tensor,
@@ -25,22 +29,29 @@ def choose_changes(
 ) -> Tensor:
     """N x count x D: the solution with a different probe for each slot or, when banking, at different radii."""
     direction, radius = search(
-        belief, cap=cap, kappa=kappa, caution=_CAUTION * banking, generator=generator, progress=progress
+        belief, pace.rivals, cap=cap, kappa=kappa, caution=_CAUTION * banking, generator=generator, progress=progress
     )
+    count = int(counts.max())
     radius = _out_to_radii(belief, radius, cap)
     reach = (_PROBE_AGAINST_NOISE if belief.noisy else _PROBE) * direction.norm(dim=2, keepdim=True)
     probes = reach * draw_probes(belief.process, direction, count, generator)
     exploring = (direction + probes) * radius[..., None]
+    if MODE == 1 and belief.geometry.order > 2:
+        exploring = (direction + (2 * probes).clamp(-_PROBE, _PROBE)) * radius[..., None]
+    if MODE == 2 and belief.geometry.order > 2:
+        exploring = (direction + 3 * probes).clamp(-1, 1) * 1.12 * radius[..., None]
     if len(belief.radii):
         exploring = belief.geometry.bound(exploring, radius)
-    if not banking.any():
-        return exploring
     turns = torch.arange(count, device=radius.device)
+    # A burst can spare a slot for the solution itself.
+    plain = (turns == 0) & (banking | (counts >= _BURST))[:, None]
     if len(belief.radii):
-        return torch.where(banking.view(-1, 1, 1) & (turns == 0)[:, None], direction * radius[..., None], exploring)
+        return torch.where(plain[..., None], direction * radius[..., None], exploring)
+    if not plain.any():
+        return exploring
     spread = (1 + 0.03 / count**0.5) ** (-turns / 2 * (-1) ** turns)
     radii = most_promising(belief, direction, radius, cap, kappa) * spread
-    return torch.where(banking.view(-1, 1, 1), direction * radii[..., None], exploring)
+    return torch.where((plain | banking[:, None])[..., None], direction * radii[..., None], exploring)
 
 
 def _out_to_radii(belief: Belief, radius: Tensor, cap: Tensor) -> Tensor:

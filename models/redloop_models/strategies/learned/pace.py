@@ -1,0 +1,46 @@
+"""How much to compute, given how long the target keeps a campaign waiting anyway."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from redloop_models.core.history import History
+
+_SHORT_CAMPAIGN = 2400  # answers. Up to here a round gets its full computation, however fast the target
+_FULL_SECONDS = 0.04  # of CPU an answer, roughly, at the full pace
+_TURNS = 24  # that an image needs at least, however many slots each has
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    """It follows from the allowance, never from a clock, so that a campaign can be repeated."""
+
+    training: float  # multiplies the students' steps
+    study_gap: float  # the share by which the history must grow between two studies
+    rivals: tuple[int, ...]  # how many are still in the race at each step of a search
+    least_burst: int  # slots that an image gets at once, which share one search
+    burst_share: float  # of its answers so far
+
+    @classmethod
+    def of(cls, history: History, effort: float) -> Self:
+        allowance = history.allowance
+        waiting = allowance.seconds / allowance.width / _FULL_SECONDS
+        means = max(waiting, min(_SHORT_CAMPAIGN / allowance.total, 1))
+        if means * effort**0.5 >= 0.5 or means >= 0.5:
+            training = effort * (min(means, 1) if means < 4 else min(means / 4, 4))
+            return cls(training=training, study_gap=0, rivals=(5, 2, 2, 1, 1, 1, 1), least_burst=1, burst_share=1 / 32)
+        each = allowance.total // len(history.open)
+        return cls(
+            training=effort * float(np.clip(allowance.total / 60_000, 0.2, 1)),
+            study_gap=GAP,
+            rivals=(3, 2, 1, 1, 1) if each > 2 * _TURNS else (2, 1, 1, 1),
+            least_burst=int(np.clip(each // _TURNS, 1, 6)),
+            burst_share=BS,
+        )
+
+    def burst(self, answers: float) -> int:
+        return max(int(answers * self.burst_share), self.least_burst)
+
+
+GAP, BS = 0.5, 1 / 6
