@@ -10,6 +10,7 @@ STRATEGIES = {
     "learned": "redloop_models.strategies.learned:Learned",
     "lock-and-ram": "redloop_models.strategies.lock_and_ram:LockAndRam",
     "white-box": "redloop_models.strategies.white_box:WhiteBox",
+    "replay": "redloop_models.core.replay:Replay",
 }
 """Each is imported when it is first made, so the names can be listed without torch."""
 
