@@ -12,6 +12,7 @@ from redloop.outbox import outcomes, single
 from redloop.outbox.transport import Reply
 from redloop.protocols import BadReply, check_shapes, excerpt, query_request, read_reply
 from redloop.resources import fit
+from redloop.resources.campaigns import COMMAND_LINE
 from redloop.resources.datasets import Catalogue, Originals
 from redloop.resources.labels import Matching, match_classes
 from redloop.resources.targets import discover
@@ -88,7 +89,7 @@ class _Heard:
         return None if number is None else names[number] if number < len(names) else str(number)
 
 
-def check_target(store: Store, target_id: int, dataset_id: int, by: str = "command line") -> CheckView:
+def check_target(store: Store, target_id: int, dataset_id: int, *, by: str = COMMAND_LINE) -> CheckView:
     with store.read() as session:
         dataset = find(session, Dataset, dataset_id)
         fit.require_ready(dataset)
