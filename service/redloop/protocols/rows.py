@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -21,9 +22,10 @@ _HOLDERS = """prediction result output response data tag label labelannotation c
 _BESIDE_THE_POINT = re.compile(
     r"(error|warning|detail|message|statu|statuscode|code|success|ok|meta|metadata|usage|request|input|(model)?version"
     r"|model(name)?|(request|image|job|trace)?id|(image)?(width|height|size|shape)|count|total|threshold|took|timing"
-    r"|.*(latency|elapsed|duration|timestamp|embedding|box|boxe).*|(.*(inference|processing|response))?time(m|taken)?"
+    r"|.*(latency|elapsed|duration|timestamp).*|(.*(inference|processing|response))?time(m|taken)?"
     r"|retryafter|estimatedtime|m|second|(num|batch)(classe|size))"
 )
+_NO_SCORES = re.compile("box|embedding", re.IGNORECASE)
 
 Shape = Literal["scores", "named", "label", "ranking", "number"]
 
@@ -71,7 +73,8 @@ def _from_list(items: list[Any], called: str) -> Row:
     if all(isinstance(item, dict) for item in items):
         return _from_entries(items, called)
     if all(_is_pair(item) for item in items):
-        return _named([item[0] for item in items], [item[1] for item in items], called)
+        pairs = [item[::-1] if isinstance(item[1], str) else item for item in items]
+        return _named([pair[0] for pair in pairs], [pair[1] for pair in pairs], called)
     if all(isinstance(item, str) for item in items):
         if all(re.fullmatch(r"-?[0-9]*\.[0-9]+(e-?[0-9]+)?", item) for item in items):
             return _from_list([float(item) for item in items], called)
@@ -95,17 +98,16 @@ def _from_entries(entries: list[dict[str, Any]], called: str) -> Row:
     if score is None:
         others = [key for key, value in _relevant(entries[0]).items() if key != name and isinstance(value, float)]
         if len(others) != 1:
-            return Row("ranking", classes)
+            return Row("ranking", _classes(classes))
         score = others[0]
     return _named(classes, [entry.get(score) for entry in entries], f"{called} {score}")
 
 
 def _from_object(whole: dict[str, Any], called: str) -> Row:
+    if _is_table_of_shares(whole, called):
+        return _table(whole, called)
     node = _relevant(whole)
-    name, score = _field(node, _CLASS_FIELDS), _field(node, _SCORE_FIELDS)
-    label = node[name] if name is not None else None
-    numbers = {key: value for key, value in node.items() if type(value) in (int, float)}
-
+    score = _field(node, _SCORE_FIELDS)
     if score is not None and isinstance(scores := _unwrapped(node[score]), list | dict):
         for key in _fields(node, _CLASS_FIELDS):
             if isinstance(classes := _unwrapped(node[key]), list) and isinstance(scores, list):
@@ -113,42 +115,53 @@ def _from_object(whole: dict[str, Any], called: str) -> Row:
         return parse_row(scores, score)
 
     inner = _inner_rows(node)
-    label = _unwrapped(label)
-    if isinstance(label, str | int) or (isinstance(label, float) and label.is_integer() and len(numbers) < 2):
-        if fuller := [row for row in inner.values() if _has_on_top(row, label)]:
-            return fuller[0]
-        if score is not None:
-            return _named([label], [_unwrapped(node[score])], score)
-        if len(numbers) < 3 or isinstance(label, str):
-            return parse_row(label, str(name))
-
+    numbers = {key: value for key, value in node.items() if type(value) in (int, float)}
+    if labelled := _from_label(node, inner, score):
+        return labelled
+    if score is not None and len(numbers) <= 1 and not inner:
+        return parse_row(_number(_unwrapped(node[score])), score)
     usual = [key for key in _fields(node, _HOLDERS + _CLASS_FIELDS) if key in inner]
-    if not usual and score is not None and len(numbers) <= 1:
-        return parse_row(_unwrapped(node[score]), score)
-    if not usual and len(numbers) > 1 and len(numbers) == len(node):
-        # In a table of scores alone, a class may be called anything, "box" and "model" too.
-        table = (
-            whole if all(isinstance(value, float) and 0 <= value <= 1 for value in whole.values()) and called else node
-        )
-        return _named(list(table), list(table.values()), called, is_table=True)
-    scored = [key for key in usual if inner[key].scores.size]
-    if len(candidates := scored[:1] or usual[:1] or list(inner)) == 1:
+    candidates = [key for key in usual if inner[key].scores.size][:1] or usual[:1] or list(inner)
+    if len(candidates) == 1 and (usual or not numbers):
         return inner[candidates[0]]
     if not inner and len(numbers) > 1:
-        return _named(list(numbers), list(numbers.values()), called, is_table=True)
-    if not inner and (len(numbers) == 1 or (len(node) == 1 and _field(node, _HOLDERS))):
+        return _table(numbers, called)
+    if not inner and (numbers or (len(node) == 1 and _field(node, _HOLDERS) and str in map(type, node.values()))):
         ((key, value),) = (numbers or node).items()
         return parse_row(value, key)
-    if not inner and len(nested := [key for key, value in node.items() if isinstance(value, list | dict)]) == 1:
-        return parse_row(node[nested[0]], nested[0])  # raises its own complaint
-    where = f"one of {one_line(', '.join(inner), 100)}" if inner else f"their path in {one_line(whole, 160)}"
-    raise ValueError(f"the scores were not found; set --output-name to {where}")
+    where = f"one of {', '.join([*inner, *numbers])}" if inner else f"their path in {whole}"
+    raise ValueError(f"no usable scores were found; set --output-name to {one_line(where, 200)}")
+
+
+def _is_table_of_shares(node: dict[str, Any], called: str) -> bool:
+    """In such a table a class may be called anything, "box" and "label" too."""
+    if len(node) < 3 or not all(type(value) in (int, float) and 0 <= value <= 1 for value in node.values()):
+        return False
+    return abs(sum(node.values()) - 1) < 0.001 or (bool(called) and not _field(node, _SCORE_FIELDS))
+
+
+def _table(scores: dict[str, Any], called: str) -> Row:
+    return _named(list(scores), list(scores.values()), called, is_table=True)
+
+
+def _from_label(node: dict[str, Any], inner: dict[str, Row], score: str | None) -> Row | None:
+    """{"label": "cat"}, with whatever scores stand beside it."""
+    name = _field(node, _CLASS_FIELDS)
+    label = None if name is None else _unwrapped(node[name])
+    if not (isinstance(label, str | int) or (isinstance(label, float) and label.is_integer() and score)):
+        return None
+    if fuller := [row for row in inner.values() if _has_on_top(row, label)]:
+        return fuller[0]
+    if score is not None:
+        return _named([label], [_unwrapped(node[score])], score)
+    beside = {key: value for key, value in node.items() if isinstance(value, float)}
+    return _table(beside, "") if len(beside) > 1 and label in beside else parse_row(label, str(name))
 
 
 def _inner_rows(node: dict[str, Any]) -> dict[str, Row]:
     rows = {}
     for key, value in node.items():
-        if isinstance(value, list | dict):
+        if isinstance(value, list | dict) and not _NO_SCORES.search(key):
             with suppress(ValueError):
                 rows[key] = parse_row(value, key)
     return {key: row for key, row in rows.items() if row.classes or row.scores.size or _plain(key) in _HOLDERS}
@@ -166,10 +179,19 @@ def _has_on_top(row: Row, label: Any) -> bool:
 def _named(classes: list[Any], scores: list[Any], called: str, *, is_table: bool = False) -> Row:
     if len(classes) != len(scores):
         raise ValueError(f"{len(classes)} classes came with {len(scores)} scores")
-    if not all(isinstance(name, str | int | float) for name in classes):
-        raise ValueError(f"expected classes, but got {one_line(classes[:5], 80)}")
-    numbers = _numbers([float(score) if isinstance(score, str) else score for score in scores] or [0])
-    return Row("named", classes, numbers[: len(classes)], called, is_table)
+    numbers = _numbers([_number(score) for score in scores] or [0])
+    return Row("named", _classes(classes), numbers[: len(classes)], called, is_table)
+
+
+def _classes(values: list[Any]) -> list[Any]:
+    if not all(isinstance(name, str | int) or (isinstance(name, float) and name.is_integer()) for name in values):
+        raise ValueError(f"expected classes, but got {one_line(values[:5], 80)}")
+    return values
+
+
+def _number(score: Any) -> Any:
+    """Some services write a score as text."""
+    return float(score) if isinstance(score, str) else score
 
 
 def _numbers(values: list[Any]) -> np.ndarray:
@@ -188,7 +210,7 @@ def _distinct(numbers: np.ndarray) -> bool:
 def _is_pair(item: Any) -> bool:
     """["cat", 0.9] or [3, 0.9], and not the two scores of a two-class model."""
     match item:
-        case [str(), int() | float()] | [int(), float()]:
+        case [str(), int() | float()] | [int(), float()] | [float(), str()]:
             return True
     return False
 
@@ -213,6 +235,7 @@ def _field(node: dict[str, Any], wanted: list[str]) -> str | None:
     return next(iter(_fields(node, wanted)), None)
 
 
+@lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     plain = re.sub(r"[\W_]", "", name[:100].lower())
     return plain if plain.endswith("ss") else plain.removesuffix("s")
