@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 def images_at(path: Path, reading: Reading) -> ImageSet:
     read = partial(read_images, path, **reading.reader_options)
     try:
-        return _apart(read) if path.suffix.lower() in (".pt", ".pth") else read()
+        return apart(read) if path.suffix.lower() in (".pt", ".pth") else read()
     except ValueError as error:
         raise BadInput(str(error)) from error
 
@@ -38,7 +38,8 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _apart(work: Callable[[], Result]) -> Result:
+def apart(work: Callable[[], Result]) -> Result:
+    """Does the work in a process of its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(work).result()

@@ -107,8 +107,8 @@ def list_surrogates(pager: Paged, search: Search = None) -> Page[SurrogateView]:
 
 
 @router.post("/surrogates", status_code=202, dependencies=OPERATOR)
-def add_timm_surrogate(new: NewSurrogate, store: TheStore) -> SurrogateView:
-    return get_surrogate(surrogates.add(store, new.name), store)
+def add_published_surrogate(new: NewSurrogate, store: TheStore, by: Actor) -> SurrogateView:
+    return get_surrogate(surrogates.add(store, new.name, by=by), store)
 
 
 @router.post(
@@ -118,9 +118,9 @@ def add_timm_surrogate(new: NewSurrogate, store: TheStore) -> SurrogateView:
     max_body_size=MAX_SURROGATE_BYTES,
     openapi_extra=RAW_BODY,
 )
-def upload_surrogate(name: Name, file: Upload, store: TheStore) -> SurrogateView:
+def upload_surrogate(name: Name, file: Upload, store: TheStore, by: Actor) -> SurrogateView:
     """The body is a file from `redloop surrogate train`, of up to 512 MB."""
-    return get_surrogate(surrogates.add(store, name, file), store)
+    return get_surrogate(surrogates.add(store, name, file, by=by), store)
 
 
 @router.get("/surrogates/{surrogate_id}")
@@ -130,5 +130,5 @@ def get_surrogate(surrogate_id: PathId, store: TheStore) -> SurrogateView:
 
 
 @router.delete("/surrogates/{surrogate_id}", status_code=204, dependencies=OPERATOR)
-def delete_surrogate(surrogate_id: PathId, store: TheStore) -> None:
-    surrogates.delete(store, surrogate_id)
+def delete_surrogate(surrogate_id: PathId, store: TheStore, by: Actor) -> None:
+    surrogates.delete(store, surrogate_id, by=by)

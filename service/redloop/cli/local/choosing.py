@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from redloop.cli.reading import _apart, file_digest
+from redloop.cli.reading import apart, file_digest
 from redloop.errors import as_bad_input
 from redloop.protocols.tensors import TensorOptions
 from redloop.resources import surrogates
@@ -43,7 +43,7 @@ def choose_surrogates(given: Sequence[str], shape: Shape, *, here: bool = False)
     """`shape` is the images' usual one. Unless `here`, another process loads them, and takes torch's memory with it."""
     choose = partial(_choose_all, given, shape)
     with as_bad_input():
-        return choose() if here or not given or "torch" in sys.modules else _apart(choose)
+        return choose() if here or not given or "torch" in sys.modules else apart(choose)
 
 
 def white_box_choice(
