@@ -93,6 +93,18 @@ def contenders(ensemble: str, images: Tensor, steps: int) -> dict[str, Contender
     return entries
 
 
+def best_rates(entries: dict[str, Contender], steps: int, turns: int) -> dict[str, float]:
+    """Image-steps a second."""
+    rates = dict.fromkeys(entries, 0.0)
+    for name, contender in [*entries.items()] * turns:
+        start = time.perf_counter()
+        moved = contender()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        rates[name] = max(rates[name], round(moved * steps / (time.perf_counter() - start), 2))
+    return rates
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ensemble", choices=ENSEMBLES, default="light")
@@ -106,13 +118,7 @@ def main() -> None:
     device = choose_device()
     entries = contenders(options.ensemble, torch.rand(options.images, 3, 28, 28, device=device), options.steps)
 
-    rates = dict.fromkeys(entries, 0.0)
-    for name, contender in [*entries.items()] * options.turns:
-        start = time.perf_counter()
-        moved = contender()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        rates[name] = max(rates[name], round(moved * options.steps / (time.perf_counter() - start), 2))
+    rates = best_rates(entries, options.steps, options.turns)
     for name, rate in rates.items():
         print(f"{name:22}{rate:9.1f} a second; redloop is {rates['redloop'] / rate:.2f} times as fast")
 
