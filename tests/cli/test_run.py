@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from redloop.outbox.calls import stored_reply
+from redloop.outbox.outcomes import stored_reply
 
 from redloop.settings import Settings
 from redloop.store import Store

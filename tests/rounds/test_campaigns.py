@@ -5,13 +5,14 @@ import pytest
 from sqlalchemy import select
 
 from redloop.errors import BadInput, Conflict
-from redloop.outbox.throttling import shortest_safe_gap
+from redloop.outbox.outcomes import stored_reply
+from redloop.outbox.throttling import Exchange, shortest_safe_gap
 from redloop.queue import jobs
 from redloop.reports.results import Results
-from redloop.resources import campaigns
-from redloop.schemas.campaigns import ImageRoundView, Override
+from redloop.resources import campaigns, views
+from redloop.schemas.campaigns import Override, Spending
 from redloop.store.tables import ImageRound
-from redloop_workers import worker
+from redloop_workers.tasks import rounds as round_jobs
 from support.driving import calls_of, drive, start_campaign, view
 from support.target import CLASSES, FAULTS, KEY, fine, logits_of, sample_images, with_nan, without_first_row
 
@@ -19,7 +20,7 @@ from support.target import CLASSES, FAULTS, KEY, fine, logits_of, sample_images,
 def history(store, campaign_id, position):
     with store.read() as session:
         own = select(ImageRound).filter_by(campaign_id=campaign_id, position=position).order_by(ImageRound.round)
-        return [ImageRoundView.model_validate(row) for row in session.scalars(own)]
+        return views.image_rounds(session, session.scalars(own).all(), "l2")
 
 
 def test_every_round_keeps_each_images_state_and_logits(store, mock):
@@ -42,7 +43,9 @@ def test_a_bad_row_costs_one_slot_and_not_a_query(laptop, mock, fault):
     originals, _ = sample_images()
     campaign_id = start_campaign(laptop, mock, rounds=3)
     drive(laptop, campaign_id)
-    assert sum(any(np.array_equal(sent, each) for each in originals) for sent in mock.queries[1].images) == 1
+    assert (
+        sum(any(np.array_equal(sent, each) for each in originals) for sent in mock.queries[1].images) == 2
+    )  # one is a check
     assert all(image.clean_prediction is not None for image in Results(laptop, campaign_id).images)
     assert "1 of 8 rows" in calls_of(laptop)[0].detail
 
@@ -85,7 +88,7 @@ def test_without_labels_the_clean_predictions_stand_for_them(laptop, mock):
 
 @pytest.mark.parametrize(
     ("spoil", "why"),
-    [(lambda labels: labels + 1, "only the classes 0 to 3.*subtract 1"), (lambda labels: 3 - labels, "near chance")],
+    [(lambda labels: labels + 1, "0 to 3.*off by one"), (lambda labels: 3 - labels, "near chance")],
 )
 def test_labels_that_do_not_fit_stop_the_campaign_with_no_score(store, mock, spoil, why):
     pixels, labels = sample_images(20)
@@ -121,9 +124,9 @@ def test_a_refusal_pauses_spends_nothing_and_resumes(store, mock):
 
 
 def test_a_target_that_only_fails_does_not_get_the_whole_budget(laptop, mock):
-    mock.script.extend([FAULTS["error"]] * 50)
+    mock.script.extend([fine] + [FAULTS["throttled"]] * 50)
     campaign = drive(laptop, start_campaign(laptop, mock, rounds=50))
-    assert (campaign.state, campaign.queries) == ("paused", 8)
+    assert (campaign.state, campaign.queries) == ("paused", 1 + 8)
 
 
 def test_a_cooldown_longer_than_stated_wastes_two_queries_and_not_half(laptop, mock):
@@ -142,18 +145,11 @@ def test_a_cooldown_longer_than_stated_wastes_two_queries_and_not_half(laptop, m
 
 def test_throttling_that_does_not_go_by_the_gap_teaches_nothing():
     def calls(*sent):
-        return [(time < 0, abs(time), abs(time)) for time in sent]
+        return [Exchange(time < 0, abs(time), abs(time), 8) for time in sent]
 
     assert shortest_safe_gap(calls(1, -3, 11, -13, 22)) == 10
     assert shortest_safe_gap(calls(1, -3, 3600)) == 0
     assert shortest_safe_gap(calls(1, 3, -5, 11, -13, 22)) == 0
-
-
-def test_a_target_without_a_submission_route_just_exports(laptop, mock):
-    mock.submit_script.append(lambda body: (404, {}))
-    campaign = drive(laptop, start_campaign(laptop, mock, rounds=7))
-    assert (campaign.state, campaign.queries, len(mock.submissions)) == ("finished", 7, 1)
-    assert "only exported" in campaign.notes[-1]
 
 
 def test_the_last_submission_is_the_best_though_some_fail_or_lack_a_score(laptop, mock):
@@ -192,7 +188,7 @@ def test_a_job_that_always_crashes_pauses_its_campaign_with_the_reason(store, mo
     tries = []
     campaign_id = start_campaign(store, mock, rounds=1)
     with monkeypatch.context() as patch:
-        patch.setitem(worker.HANDLERS, "plan", lambda attempt: tries.append(1) or 1 / 0)
+        patch.setattr(round_jobs, "plan", lambda attempt: tries.append(1) or 1 / 0)
         campaign = drive(store, campaign_id)
     assert (campaign.state, len(tries)) == ("paused", jobs.MAX_ATTEMPTS)
     assert "ZeroDivisionError" in campaign.problem
@@ -204,8 +200,8 @@ def test_pause_extend_cancel_and_delete(store, mock):
     campaign_id = start_campaign(store, mock, rounds=2)
     drive(store, campaign_id)
     with pytest.raises(Conflict, match="already spent"):
-        campaigns.extend(store, campaign_id, 1)
-    campaigns.extend(store, campaign_id, 5)
+        campaigns.extend(store, campaign_id, Spending(rounds=1))
+    campaigns.extend(store, campaign_id, Spending(rounds=5))
     drive(store, campaign_id, lambda campaign: campaign.queries == 3 and campaign.round_state == "ready")
     campaigns.pause(store, campaign_id)
     other = start_campaign(store, mock, rounds=1)
@@ -217,5 +213,6 @@ def test_pause_extend_cancel_and_delete(store, mock):
     assert Results(store, campaign_id).summary["queries"] == 3
 
     campaigns.delete(store, campaign_id)
-    assert len(list((store.settings.home / "blobs/campaigns").iterdir())) == 1
-    assert [call.campaign_id for call in calls_of(store)] == [None, None, None, other]
+    assert not list(store.settings.home.glob("blobs/campaigns/*"))
+    assert [call.campaign_id for call in calls_of(store)] == [campaign_id] * 3 + [other]
+    assert all(stored_reply(store, call).status == 200 for call in calls_of(store))

@@ -1,5 +1,6 @@
 """docs/guarantees.md pairs each guarantee with its tests here."""
 
+import io
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,15 +11,18 @@ import numpy as np
 import pytest
 from sqlalchemy import select, update
 
-from redloop.outbox import calls, gate, outcomes
+from redloop.outbox import gate, outcomes
+from redloop.outbox.dispatch import Outbox, Outgoing
 from redloop.reports.files import write_all
 from redloop.reports.results import Results
 from redloop.resources import campaigns
-from redloop.rounds import departures, rounds
+from redloop.rounds import hearing, queries
 from redloop.rounds.scheduler import Scheduler
+from redloop.schemas.limits import Limits
 from redloop.schemas.states import Action
-from redloop.store import Store, find
-from redloop.store.tables import Call, Campaign, Gate
+from redloop.store import Store
+from redloop.store.clock import time_now
+from redloop.store.tables import Call, Gate
 from redloop_workers.worker import Worker
 from support.driving import calls_of, drive, start_campaign, view, wait_for
 from support.servers import free_port
@@ -28,9 +32,15 @@ from support.target import FAULTS, KEY, MockTarget, fine, logits_of, sample_imag
 def through_the_gate(store, campaign_id):
     """A query that is written down, and that nobody has sent yet."""
     drive(store, campaign_id, lambda campaign: campaign.round_state == "ready", calls=False)
-    with store.read() as session:
-        ready = rounds.newest(session, find(session, Campaign, campaign_id))
-    return wait_for(lambda: departures.begin_query(store, ready.id))
+    outgoing = Outbox(store).begin(next(queries.parcels(store, campaign_id)))
+    assert isinstance(outgoing, Outgoing)
+    return outgoing
+
+
+def send_and_die(store, outgoing):
+    """The reply is stored, and the database never hears of it."""
+    reply = outgoing.channel.send(outgoing.request, deadline=outgoing.deadline)
+    store.blobs.write(outgoing.call.reply_blob, io.BytesIO(reply.to_bytes()))
 
 
 def query_gate(store):
@@ -41,7 +51,7 @@ def query_gate(store):
 def test_1_one_of_many_racers_gets_the_slot(store):
     def race(_):
         with store.write() as session:
-            return gate.acquire(session, "account", Action.QUERY, 0)
+            return not gate.acquire(session, gate.lock(session, "account", Action.QUERY), Limits(), time_now(session))
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(race, range(16))) == 1
@@ -76,9 +86,7 @@ def test_1_neither_a_restart_nor_a_new_campaign_shortens_a_cooldown(store, mock)
     restarted = Store(store.settings)
     second = start_campaign(restarted, mock, target={"query_every": 0})
     assert drive(restarted, second, lambda campaign: campaign.round_state == "ready").next_query_in > 700
-    with store.read() as session:
-        ready = rounds.newest(session, find(session, Campaign, second))
-    assert departures.begin_query(restarted, ready.id) is None
+    assert Outbox(restarted).begin(next(queries.parcels(restarted, second))) > 700
     assert len(mock.queries) == 1
 
 
@@ -95,8 +103,8 @@ def test_2_a_call_whose_sender_died_is_spent_shown_and_never_sent(store, mock):
 def test_2_a_sender_that_wakes_after_its_deadline_sends_nothing(laptop, mock):
     outgoing = through_the_gate(laptop, start_campaign(laptop, mock, target={"timeout": 0.05}))
     time.sleep(0.1)
-    calls.deliver(laptop, outgoing)
-    assert not calls.stored_reply(laptop, outgoing.call).connected
+    Outbox(laptop).deliver(outgoing)
+    assert not outcomes.stored_reply(laptop, outgoing.call).connected
     assert not mock.queries
 
 
@@ -104,10 +112,10 @@ def test_2_a_sender_that_wakes_after_its_deadline_sends_nothing(laptop, mock):
 def test_2_with_no_reply_the_cooldown_counts_from_the_deadline(laptop, mock, silence):
     mock.script.append(silence)
     campaign_id = start_campaign(laptop, mock, target={"timeout": 1, "query_every": 100})
-    campaign = drive(laptop, campaign_id, lambda campaign: campaign.round_state == "lost")
+    campaign = drive(laptop, campaign_id, lambda campaign: campaign.problem)
     (call,) = calls_of(laptop)
     assert (call.outcome, campaign.queries) == ("unknown", 1)
-    assert query_gate(laptop).opens_at >= call.deadline + 100
+    assert query_gate(laptop).own_wait_ends >= call.deadline + 100
     assert "no reply" in campaign.problem
 
 
@@ -119,7 +127,8 @@ def test_2_retry_after_only_lengthens_a_wait(laptop, mock, header, least):
     value = formatdate(time.time() + 3600, usegmt=True) if header == "date" else header
     mock.script.append(lambda body: (503, {}, {"Retry-After": value}))
     drive(laptop, start_campaign(laptop, mock, target={"query_every": 100}), lambda campaign: campaign.queries)
-    assert query_gate(laptop).opens_at >= calls_of(laptop)[0].finished_at + least
+    shut = query_gate(laptop)
+    assert max(shut.own_wait_ends, shut.asked_wait_ends) >= calls_of(laptop)[0].finished_at + least
 
 
 def test_2_the_budget_counts_every_query_however_it_ends(store, mock):
@@ -139,12 +148,12 @@ def test_2_the_budget_counts_every_query_however_it_ends(store, mock):
 def test_3_a_reply_is_stored_raw_even_if_it_cannot_be_read(store, mock):
     mock.script.append(FAULTS["html"])
     drive(store, start_campaign(store, mock, rounds=1))
-    assert calls.stored_reply(store, calls_of(store)[0]).body == FAULTS["html"](None)[1]
+    assert outcomes.stored_reply(store, calls_of(store)[0]).body == FAULTS["html"](None)[1]
 
 
 def test_3_a_reply_counts_though_its_sender_died_before_recording_it(store, mock):
     campaign_id = start_campaign(store, mock, rounds=1)
-    calls.deliver(store, through_the_gate(store, campaign_id))
+    send_and_die(store, through_the_gate(store, campaign_id))
     campaign = drive(Store(store.settings), campaign_id)
     assert (campaign.score, calls_of(store)[0].outcome, len(mock.queries)) == (1, "answered", 1)
 
@@ -154,11 +163,13 @@ def test_3_a_reply_that_turns_up_after_it_was_given_up_still_counts_once(store, 
     outgoing = through_the_gate(store, campaign_id)
     with store.write() as session:
         session.execute(update(Call).values(deadline=0))
-    outcomes.settle(store, outgoing.call.id)
+    outcomes.recover(store, outgoing.call.id)
+    hearing.hear(store, campaign_id)
     assert view(store, campaign_id).round_state == "lost"
-    calls.deliver(store, outgoing)
+    Outbox(store).deliver(outgoing)
     for _ in range(2):
-        outcomes.settle(store, outgoing.call.id)
+        outcomes.recover(store, outgoing.call.id)
+        hearing.hear(store, campaign_id)
     campaign = view(store, campaign_id)
     assert (campaign.round_state, campaign.queries, campaign.score) == ("answered", 1, 1)
 

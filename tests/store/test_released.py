@@ -1,42 +1,116 @@
-"""Each zip in released/ is a home that a release wrote: one campaign on the mock target, and its exports."""
+"""Each zip in released/ is a home that a release wrote, with what that release showed of it.
+
+Those named by a commit hold two campaigns of `redloop run`, a sweep, their inputs and results, and `seen.json`: the
+commands, and the API's answers. The strategies' saved states are left out, for their size.
+"""
 
 import csv
 import io
+import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import psycopg
 import pytest
-from redloop.outbox.calls import stored_reply
+from fastapi.testclient import TestClient
 
+from redloop.api import make_app
+from redloop.outbox.outcomes import stored_reply
 from redloop.reports.files import export
 from redloop.reports.results import Results
-from redloop.resources import campaigns
+from redloop.resources import campaigns, sweeps, tokens
 from redloop.resources.targets import key_of
+from redloop.schemas.campaigns import Spending
+from redloop.schemas.evaluations import SweepOptions
+from redloop.schemas.service import NewToken
 from redloop.settings import Settings
 from redloop.store import Store, find
 from redloop.store.tables import Target
-from support.driving import calls_of, drive
-from support.target import KEY
+from support.driving import calls_of, drive, redloop
+from support.target import KEY, MockTarget, logits_of
+
+RELEASED = Path(__file__).with_name("released")
+SECRET = "the secret of the stored homes"
 
 
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).with_name("released").glob("*.zip")), ids=lambda path: path.stem
-)
-def test_a_released_home_opens_whole_and_its_campaign_goes_on(archive, tmp_path, mock):
-    shutil.unpack_archive(archive, tmp_path)
-    store = Store(Settings(home=tmp_path, secret_key="the secret of the stored homes"))
+def same_table(then, now):
+    rows = zip(*(csv.DictReader(io.StringIO(text)) for text in (then, now)), strict=True)
+    return all(old.items() <= new.items() for old, new in rows)
+
+
+def still_shown(new, old, place=""):
+    """There may be more fields now."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            still_shown(new[key], value, f"{place}.{key}")
+    elif isinstance(old, list):
+        for number, pair in enumerate(zip(new, old, strict=True)):
+            still_shown(*pair, f"{place}.{number}")
+    else:
+        assert new == (pytest.approx(old, rel=1e-6) if isinstance(old, float) else old), place
+
+
+def test_the_first_releases_home_opens_whole_and_its_campaign_goes_on(tmp_path, mock):
+    shutil.unpack_archive(RELEASED / "0.1.0.zip", tmp_path)
+    store = Store(Settings(home=tmp_path, secret_key=SECRET))
     results = Results(store, 1)
     assert np.array_equal(results.examples, np.load(tmp_path / "submission.npz")["images"])
-    then, now = ((tmp_path / "images.csv").read_text(), export(results, "images.csv").decode())
-    for old, new in zip(*(csv.DictReader(io.StringIO(text)) for text in (then, now)), strict=True):
-        assert old.items() <= new.items()
+    assert same_table((tmp_path / "images.csv").read_text(), export(results, "images.csv").decode())
     assert [stored_reply(store, call).status for call in calls_of(store)] == [200] * 6
 
     with store.write() as session:
         target = find(session, Target, 1)
         target.spec = target.spec.model_copy(update={"url": mock.url})
     assert key_of(store, target) == KEY
-    campaigns.extend(store, 1, 9)
+    campaigns.extend(store, 1, Spending(rounds=10))
     assert drive(store, 1).score < results.campaign.score
-    assert len(mock.queries) == 3
+    assert len(mock.queries) == 4
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_home_of_9a0bef4_opens_whole_and_the_same_commands_continue(database, tmp_path, request):
+    shutil.unpack_archive(RELEASED / f"9a0bef4-{database}.zip", tmp_path)
+    seen, settings = json.loads((tmp_path / "seen.json").read_text()), {"secret_key": SECRET}
+    if database == "postgres":
+        settings["database_url"] = request.getfixturevalue("postgres").new_database()
+        with psycopg.connect(settings["database_url"]) as connection:
+            connection.execute((tmp_path / "database.sql").read_text())
+    store = Store(Settings(home=tmp_path / "home", **settings))
+    token = tokens.issue(store, NewToken(name="tests", role="viewer")).token
+    api = TestClient(make_app(store), "http://127.0.0.1/api/v1", headers={"Authorization": f"Bearer {token}"})
+
+    def listed(path):
+        return api.get(path, params={"limit": 100} | ({"campaign_id": number} if path == "/calls" else {})).json()[
+            "items"
+        ]
+
+    for number, old in seen["campaigns"].items():
+        base, results = f"/campaigns/{number}", tmp_path / f"results-{number}"
+        still_shown(api.get(base).json(), old["view"])
+        still_shown(listed(f"{base}/rounds"), old["rounds"])
+        still_shown(listed(f"{base}/images"), old["images"])
+        still_shown(listed("/calls"), old["calls"])
+        for position, history in enumerate(old["histories"]):
+            still_shown(listed(f"{base}/images/{position}/history"), history)
+        still_shown(api.get(f"{base}/exports/summary.json").json(), json.loads((results / "summary.json").read_text()))
+        assert same_table((results / "images.csv").read_text(), api.get(f"{base}/exports/images.csv").text)
+        assert np.array_equal(Results(store, int(number)).examples, np.load(results / "submission.npz")["images"])
+    with store.snapshot() as session:
+        assert sweeps.cost(session, 1, SweepOptions(transformations=["jpeg"])).queries == 0
+
+    with closing(MockTarget(seen["port"])) as mock:
+        for (number, old), command in zip(seen["campaigns"].items(), seen["commands"], strict=True):
+            rounds = old["view"]["rounds"] + 5
+            done = redloop(
+                *command, "--rounds", rounds, home=tmp_path / "home", cwd=tmp_path, target_key=KEY, **settings
+            )
+            assert done.returncode == 0, done.stderr
+            summary = json.loads((tmp_path / f"results-{number}/summary.json").read_text())
+            assert (summary["id"], summary["queries"]) == (int(number), rounds)
+            assert summary["score"] < old["view"]["score"]
+    assert len(mock.queries) == 5
+    labels = np.load(tmp_path / "images.npz")["labels"]
+    assert (logits_of(mock.submissions[-1].images).argmax(1) != labels).all()
+    store.engine.dispose()

@@ -46,7 +46,7 @@ class Seen:
 class MockTarget:
     """Append to `script` or `submit_script` to spoil the next replies: each entry maps a good body to a reply."""
 
-    def __init__(self):
+    def __init__(self, port=0):
         self.queries, self.submissions, self.tables, self.strangers = [], [], [], []
         self.script, self.submit_script = deque(), deque()
         self.key = KEY
@@ -71,7 +71,7 @@ class MockTarget:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
         self._server.handle_error = lambda *_: None  # a client that is killed breaks the pipe
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()

@@ -25,7 +25,7 @@ class Check:
 
 def plan_checks(history: History, slots: int) -> tuple[list[Check], int]:
     """The checks for a round with so many free slots, and how many of the rest may go to new candidates."""
-    if not slots or not history.answered.any():
+    if not slots or not (history.open.any() or history.unconfirmed.any() or history.target.doubted):
         return [], slots
     allowance, target = history.allowance, history.target
     can_vouch = min(allowance.per_request, allowance.width) > 1 and not target.noisy

@@ -158,8 +158,10 @@ def _stored(store: Store, campaign: Campaign, warm: _Warm, slots: Iterable[Slot]
 
 
 def _intents(warm: _Warm, planned: Plan, asked: set[int]) -> list[Intent]:
-    """For the images that have a slot, and those that the strategy has locked or let go."""
+    """For the images that have a slot, and those that the strategy has locked or let go. For all, if a round holds all."""
     history = warm.stored.history
+    if len(history.open) <= history.allowance.width:
+        asked = set(range(len(history.open)))
     locked = np.zeros_like(history.open) if planned.locked is None else planned.locked & history.open
     relocked = np.flatnonzero(history.open & (locked != warm.stored.shown_locked)) if planned.method else planned.image
     return [
