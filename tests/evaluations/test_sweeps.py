@@ -65,7 +65,7 @@ def test_a_sweep_costs_what_it_said_keeps_the_cooldown_and_is_never_paid_twice(s
         assert row["top5"]["rate"] is None
     assert Results(store, campaign).summary == before.summary
 
-    files.delete_job(store, job.id)
+    files.delete_job(store, job.id, "tests")
     assert sweep(store, campaign).result["attacks"] == job.result["attacks"]
     assert len(mock.queries) == 10
     campaigns.delete(store, campaign)

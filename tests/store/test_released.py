@@ -41,10 +41,10 @@ def same_table(then, now):
 
 
 def still_shown(new, old, place=""):
-    """There may be more fields now."""
+    """There may be more fields now, and more notes."""
     if isinstance(old, dict):
         for key, value in old.items():
-            still_shown(new[key], value, f"{place}.{key}")
+            still_shown(new[key][: len(value)] if key == "notes" else new[key], value, f"{place}.{key}")
     elif isinstance(old, list):
         for number, pair in enumerate(zip(new, old, strict=True)):
             still_shown(*pair, f"{place}.{number}")

@@ -38,6 +38,8 @@ _NEW_COLUMNS: dict[str, dict[str, tuple[Any, str | None]]] = {
     },
     "campaigns": {
         "announced": (_WORD, None),
+        "sealed_webhook": (sa.Text, None),
+        "earlier_radii": (sa.JSON(none_as_null=True), None),
         "most_rounds": (sa.Integer, None),
         "budget": (sa.Integer, None),
         "answered_at": (sa.Double, None),
@@ -57,6 +59,7 @@ _NEW_COLUMNS: dict[str, dict[str, tuple[Any, str | None]]] = {
         "start": (sa.JSON(none_as_null=True), None),
         "revision": (sa.Integer, "0"),
         "standing": (sa.Text, "'{}'"),
+        "overridden_by": (sa.Text, None),
         "best_observation": (sa.Integer, None),
         "unconfirmed_norm": (sa.Double, None),
         **dict.fromkeys(

@@ -30,6 +30,7 @@ def plan_round(
             checks = last_checks(history, checks, history.allowance.slots - len(clean))
         if not (clean or checks or starts or free) and history.open.any() and history.allowance.slots:
             checks = last_witness(history)
+    checks = [each for each in checks if strategy.searches or each.purpose != Purpose.PUSH]
     return _own_slots(history, checks, clean, starts), plan
 
 

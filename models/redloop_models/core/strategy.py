@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Plan:
 
 class Strategy(ABC):
     """A worker keeps it between rounds, but any round may start in another process, from the history and the state."""
+
+    searches: ClassVar[bool] = True  # False where only the starts may be sent, so a weak example is not made longer
 
     @abstractmethod
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:

@@ -44,6 +44,8 @@ class Prepared:
 def prepare(session: Session, new: NewCampaign) -> Prepared:
     dataset, target = find(session, Dataset, new.dataset_id), find(session, Target, new.target_id)
     require_ready(dataset)
+    if new.strategy == "white-box" and not target.transient:
+        raise BadInput("white-box needs the target's gradients, so it runs only where the model is, as a local command")
     catalogue, spec = Catalogue.of(dataset), target.spec
     check_fit(catalogue.shapes, spec, new)
     options = CampaignOptions(**new.model_dump(include=set(CampaignOptions.model_fields)))
@@ -190,11 +192,14 @@ def retire(store: Store, campaign_id: int) -> None:
 
 
 def override(store: Store, campaign_id: int, position: int, wanted: Override, *, by: str = COMMAND_LINE) -> None:
-    with _changing(store, campaign_id, f"changed at image {position}", by, *_OPEN) as (session, campaign):
+    with _changing(store, campaign_id, "changed", None, *_OPEN) as (session, campaign):
         image = find(session, Image, (campaign_id, position))
+        was_locked, is_locked = image.phase == Phase.LOCKED, wanted.phase == Phase.LOCKED
+        deed = "Changed" if was_locked == is_locked else "Locked" if is_locked else "Unlocked"
+        _record(session, by, f"{deed} image {image.name}", campaign)
         if wanted.phase == Phase.REFINE and not image.fooled and image.unconfirmed_norm is None:
             raise Conflict("this image has not been fooled yet, so there is nothing to refine")
-        image.override = wanted
+        image.override, image.overridden_by = wanted, by
         session.flush()
         marking = Marking(session, campaign)
         marking.unlock(position)
@@ -215,14 +220,15 @@ def delete(store: Store, campaign_id: int, *, by: str = COMMAND_LINE) -> None:
 
 @contextmanager
 def _changing(
-    store: Store, campaign_id: int, verb: str, by: str, *allowed: CampaignState
+    store: Store, campaign_id: int, verb: str, by: str | None, *allowed: CampaignState
 ) -> Iterator[tuple[Session, Campaign]]:
     with store.write() as session:
         campaign = find(session, Campaign, campaign_id, lock=True)
         if campaign.state not in allowed:
             raise Conflict(f"a {campaign.state} campaign cannot be {verb}")
         yield session, campaign
-        _record(session, by, verb.partition(";")[0].capitalize(), campaign)
+        if by is not None:
+            _record(session, by, verb.partition(";")[0].capitalize(), campaign)
 
 
 def _record(session: Session, by: str, deed: str, campaign: Campaign) -> None:

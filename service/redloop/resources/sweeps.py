@@ -12,7 +12,7 @@ from redloop.queue import jobs
 from redloop.rounds.lifecycle import images_of
 from redloop.schemas.evaluations import SurvivalCampaign, SweepCost, SweepOptions
 from redloop.schemas.states import CampaignState
-from redloop.store import Store, find
+from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
 from redloop.store.tables import Call, Campaign, Image, Job, SweepQuery
 
@@ -58,7 +58,7 @@ def cost(session: Session, campaign_id: int, options: SweepOptions) -> SweepCost
     if campaign.state not in (CampaignState.FINISHED, CampaignState.CANCELLED):
         raise Conflict(f"the campaign is {campaign.state}; sweep its examples once it has ended")
     if campaign.target.transient:
-        raise Conflict("its target was a local model; use `redloop survival IMAGES --model`, which spends no queries")
+        raise Conflict("its target was a local model; measure survival on the model itself, which spends no queries")
     if not examples:
         raise Conflict("the campaign has no example of an image that the target got right when clean")
     if (out := session.scalar(select(Call.id).filter_by(campaign_id=campaign_id, heard=False))) is not None:
@@ -73,7 +73,7 @@ def cost(session: Session, campaign_id: int, options: SweepOptions) -> SweepCost
     )
 
 
-def start(store: Store, request: SurvivalCampaign) -> int:
+def start(store: Store, request: SurvivalCampaign, by: str = "the command line") -> int:
     with store.write() as session:
         campaign = find(session, Campaign, request.campaign_id, lock=True)
         if other := session.scalar(select(Job.id).where(jobs.UNFINISHED).filter_by(campaign_id=campaign.id, kind=KIND)):
@@ -83,4 +83,6 @@ def start(store: Store, request: SurvivalCampaign) -> int:
         folder = new_folder(f"{campaign.folder}/sweeps")
         job = Job(kind=KIND, payload=request.model_dump(), campaign_id=campaign.id, folder=folder)
         session.add(job)
+        session.flush()
+        events.record(session, by, f"Started a sweep: {campaign.name}", campaign_id=campaign.id, job_id=job.id)
     return job.id

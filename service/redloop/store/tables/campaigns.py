@@ -37,6 +37,10 @@ class Campaign(Base):
 
     state: Mapped[CampaignState] = mapped_column(default=CampaignState.RUNNING, index=True)
     announced: Mapped[CampaignState | None] = mapped_column(doc="The last state that its webhook was told of")
+    sealed_webhook: Mapped[str | None] = mapped_column(doc="Its address, encrypted, since that can be a secret")
+    earlier_radii: Mapped[list[Any] | None] = mapped_column(
+        JSON(none_as_null=True), doc="For each change of the radii: the answers by then, and the radii until then"
+    )
     problem: Mapped[str | None]
     exhausted: Mapped[bool] = mapped_column(default=False, doc="There is nothing left to try")
     methods: Mapped[list[str]] = mapped_column(JSON, default=list, doc="That ran, as did the surrogates")
@@ -134,6 +138,7 @@ class Image(Base):
     epsilon: Mapped[float | None]
     kappa: Mapped[float | None]
     override: Mapped[Override] = mapped_column(Validated(Override), default=Override())
+    overridden_by: Mapped[str | None]
 
     # What `standing` comes to, for sorting and counting.
     label: Mapped[int | None]
