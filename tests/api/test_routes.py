@@ -4,7 +4,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from redloop.protocols.requests import npz_bytes
+from redloop.protocols import npz_bytes
 from redloop_workers.worker import Worker
 from support.driving import drive, start_campaign
 from support.target import KEY, sample_images

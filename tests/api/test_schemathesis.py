@@ -3,8 +3,8 @@ import sys
 from pathlib import Path
 
 from redloop.api import make_app
-from redloop.outbox import calls
-from redloop.outbox.transport import Reply
+from redloop.outbox import servers
+from redloop.outbox.transport import Reply, Transport
 from redloop.resources import tokens
 from redloop.schemas.service import NewToken
 from redloop.settings import Settings
@@ -19,8 +19,9 @@ def test_the_api_keeps_to_its_schema(postgres, mock, monkeypatch, tmp_path):
     """On Postgres, the stricter of the two about numbers and text."""
     store = Store(Settings(database_url=postgres.new_database()))
     drive(store, start_campaign(store, mock))
-    # The generated targets have arbitrary addresses, and none may be called.
-    monkeypatch.setattr(calls, "send", lambda *_, **__: Reply(connected=False, error="not in this test"))
+    # The generated targets have arbitrary addresses. None may be looked up or called, for a token or metadata either.
+    monkeypatch.setattr(Transport, "exchange", lambda *_, **__: Reply(connected=False, error="not in this test"))
+    monkeypatch.setattr(servers, "_addresses", lambda url: [])
     token = tokens.issue(store, NewToken(name="fuzzer", role="admin")).token
 
     with serving(make_app(store)) as url:

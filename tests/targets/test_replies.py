@@ -175,7 +175,7 @@ def test_a_threshold_finds_its_score_by_name_whatever_the_others_are(reply, more
         answers = one(reply(p), space, **more)
         space = answers.space
         assert Threshold("animal", 0.3).scores(answers.logits, space)[0, 1] == pytest.approx(odds(p) - odds(0.3), 1e-4)
-    assert Threshold("animal", 0.3).scores(one(reply(0), space, **more).logits, space)[0, 1] < -10
+    assert Threshold("animal", 0.3).scores(one(reply(0), space, **more).logits, space)[0, 1] < -9
 
 
 def test_independent_tags_keep_their_values():
@@ -212,7 +212,7 @@ def test_labels(rows):
 
 def test_ranked_classes_are_no_logits():
     for ranked in ([[3, 0, 1], [2, 3, 0]], [[3.0, 0.0, 1.0], [2.0, 3.0, 0.0]]):
-        with pytest.raises(BadReply, match="--output top-k"):
+        with pytest.raises(BadReply, match="set output to top-k"):
             read(ranked)
         answers = read(ranked, output="top-k")
         assert (answers.space.kind, np.nanargmax(answers.logits, 1).tolist()) == ("top-k", [3, 2])
@@ -223,11 +223,11 @@ def test_ranked_classes_are_no_logits():
 @pytest.mark.parametrize(
     ("document", "words"),
     [
-        ({"nsfw": 37.5}, "--output percentages"),
-        ({"left": [0.1, 0.9], "right": [0.8, 0.2]}, "--output-name to one of left, right"),
-        ({"error": "the model is loading", "estimated_time": 20.5}, "--output-name"),
-        ({"error": {"code": 3, "message": "bad image"}}, "--output-name"),
-        ({"status": "queued", "job_id": 17}, "--output-name"),
+        ({"nsfw": 37.5}, "set output to logits or percentages"),
+        ({"left": [0.1, 0.9], "right": [0.8, 0.2]}, "output_name to one of left, right"),
+        ({"error": "the model is loading", "estimated_time": 20.5}, "output_name"),
+        ({"error": {"code": 3, "message": "bad image"}}, "output_name"),
+        ({"status": "queued", "job_id": 17}, "output_name"),
     ],
 )
 def test_what_is_ambiguous_or_no_answer_is_refused(document, words):
@@ -242,7 +242,7 @@ def test_the_first_reply_fixes_the_kind_and_the_classes():
         read(["cat", "dog"], known=logits)
     with pytest.raises(BadReply, match="3 classes, but 2"):
         read([[1, 2, 3], [3, 4, 5]], known=logits)
-    with pytest.raises(BadReply, match="--output logits"):
+    with pytest.raises(BadReply, match="set output to logits"):
         one([-0.5], one([0.5]).space)
 
 

@@ -27,7 +27,9 @@ class _CurlFlag(BaseModel):
 
 
 class _TargetFlags(TargetSpec, _CurlFlag):
-    pass
+    url: str = Field(
+        description="An address, or a local model: timm/NAME, a Hugging Face model, FILE.onnx, FILE.py:NAME"
+    )
 
 
 class _ChangeFlags(TargetChange, _CurlFlag):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -44,6 +45,16 @@ def flags_from(
         return with_flags
 
     return decorate
+
+
+def in_flags(message: str) -> str:
+    """The service advises in the names of settings, since a browser shows its messages too."""
+    message = re.sub(r"\bset (output_name|output|input_name|ca_cert) (?=to)", _as_flag, message)
+    return message.replace("needs the key", "needs the key in REDLOOP_TARGET_KEY")
+
+
+def _as_flag(found: re.Match[str]) -> str:
+    return f"set --{found[1].replace('_', '-')} "
 
 
 def _extra(field: FieldInfo) -> dict[str, Any]:

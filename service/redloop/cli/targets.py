@@ -7,16 +7,19 @@ from typing import Annotated
 import typer
 
 from redloop.cli.campaign_file import change_flags, read_settings, run_spec, target_flags, target_settings
-from redloop.cli.flags import Flags, flags_from
+from redloop.cli.check_report import print_check
+from redloop.cli.flags import Flags, flags_from, in_flags
 from redloop.cli.local.connecting import connect, is_local_model, local_target
 from redloop.cli.local.run import Source
 from redloop.cli.local.waiting import when_the_gate_opens
 from redloop.cli.reading import images_at
 from redloop.cli.remote.connection import AsJson, group, print_rows, server
-from redloop.errors import BadInput
+from redloop.durations import format_duration
+from redloop.errors import BadInput, as_bad_input
 from redloop.resources import datasets
 from redloop.resources import targets as registry
 from redloop.resources.checks import check_target
+from redloop.schemas.fields import http_url
 from redloop.schemas.inputs import Reading
 from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
 from redloop.settings import Settings
@@ -29,15 +32,15 @@ app = group("Check a target, or manage those of a server.")
 @target_flags
 @flags_from(Reading, into="reading")
 def check(source: Source, reading: Flags, target: Flags) -> None:
-    """Spend one query on the clean images and explain what came back. Exits 1 if a campaign would not work."""
+    """Ask about a few clean images, and show what was understood. Exits 1 or 2 if a campaign would not work."""
     settings, spec = Settings(), run_spec(source, reading, target)
     with connect(settings, spec.target) as connection:
         images, store = images_at(spec.images, spec), Store(settings)
         dataset = datasets.find_or_add(store, spec.images.absolute().name, images)
         registered = registry.find_or_register(store, connection.target, transient=connection.transient)
         result = when_the_gate_opens(lambda: check_target(store, registered.id, dataset.id))
-    print("\n".join(result.findings))
-    raise typer.Exit(not result.usable)
+    result.findings = [in_flags(finding) for finding in result.findings]
+    raise typer.Exit(print_check(result))
 
 
 @app.command()
@@ -69,6 +72,27 @@ def change(
     server().change_target(target_id, TargetChange.model_validate({"key": key} | defaults | read_settings(wanted)))
 
 
+@app.command()
+def reopen(
+    target_id: Annotated[int | None, typer.Argument(metavar="[TARGET]", help="A target's id on the server")] = None,
+    url: Annotated[str | None, typer.Option("--target", help="The address that `redloop run` calls from here")] = None,
+) -> None:
+    """End a wait that came from a mistyped limit or an implausible Retry-After. The limits still hold."""
+    if target_id is not None and url is None:
+        print(f"The next query may leave in {format_duration(server().reopen_target(target_id).gate.opens_in)}.")
+        return
+    if target_id is not None or url is None:
+        raise BadInput("give either a target's id on the server, or --target with its address")
+    store = Store(Settings())
+    with as_bad_input():
+        targets = registry.on_server(store, str(http_url(url)))
+    if not targets:
+        raise BadInput("no command on this machine has called that server")
+    for target in targets:
+        registry.reopen(store, target.id)
+    print("The next query now waits only for its own command's limits, and for any plausible Retry-After.")
+
+
 @app.command("list")
 def list_(as_json: AsJson = False) -> None:
     """The server's targets."""
@@ -87,9 +111,11 @@ def serve(target: Flags, port: Annotated[int, typer.Option(min=0, max=65535)] = 
     """Serve a local model on loopback, so that a server on this machine can use it as a target."""
     given, key = target_settings({}, target), Settings().target_key
     if not is_local_model(given["url"]):
-        raise BadInput("--target must be a local model: timm/NAME, FILE.onnx or FILE.py:NAME")
+        raise BadInput("--target must be a local model: timm/NAME, a Hugging Face model, FILE.onnx or FILE.py:NAME")
     with local_target(given, key=key.get_secret_value() if key else None, port=port) as connection:
         flags = f"--target {connection.target.url} --task local --no-submit --query-every 0"
         print(f"Serving. Register it with: redloop target add NAME {flags}", flush=True)
+        if connection.target.class_names:
+            print("Its replies only number the classes, so add --class-names if your labels are names.", flush=True)
         with suppress(KeyboardInterrupt):
             threading.Event().wait()

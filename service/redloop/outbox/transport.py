@@ -125,7 +125,7 @@ def _refuses_certificate(failure: Exception) -> bool:
 
 def _advice(failure: Exception) -> str:
     if isinstance(failure, ssl.SSLCertVerificationError):
-        return "; if the server has an authority of its own, set ca_cert"
+        return "; if the server has an authority of its own, set ca_cert to its certificate"
     if isinstance(failure, httpcore.ProxyError):
         return "; check proxy"
     return "; check client_cert and client_key" if _refuses_certificate(failure) else ""
@@ -154,14 +154,3 @@ def _timestamp(text: str) -> float | None:
         moment = parsedate_to_datetime(text)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
-
-
-def send(request: httpx.Request, key: str | None, *, deadline: float) -> Reply:
-    from dataclasses import replace
-
-    from redloop.outbox.redaction import redact
-
-    transport = Transport()
-    reply = transport.exchange(request, deadline=deadline)
-    transport.close()
-    return replace(reply, body=redact(reply.body, [key or ""], good_reply=reply.status == 200))

@@ -11,13 +11,14 @@ import httpx
 from redloop.errors import as_bad_input
 from redloop.protocols.answers import read_answers
 from redloop.protocols.competition import submission_request, submission_score
-from redloop.protocols.documents import BadReply, excerpt, parse_document
+from redloop.protocols.documents import AmbiguousReply, BadReply, excerpt, parse_document
 from redloop.protocols.registry import ProtocolOptions
 from redloop.protocols.tensors import npz_bytes
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_models.core.pictures import Picture
 
 __all__ = [
+    "AmbiguousReply",
     "BadReply",
     "check_shapes",
     "excerpt",

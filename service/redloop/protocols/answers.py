@@ -9,7 +9,7 @@ import numpy as np
 
 from redloop.errors import one_line
 from redloop.protocols.class_numbers import ClassNumbers
-from redloop.protocols.documents import BadReply
+from redloop.protocols.documents import AmbiguousReply, BadReply
 from redloop.protocols.protocol import CommonOptions
 from redloop.protocols.rows import Row, is_score_field, parse_row
 from redloop_models.core.outputs import Answers, Output, OutputSpace
@@ -50,7 +50,7 @@ def read_answers(spec: CommonOptions, nodes: list[Any], known: OutputSpace | Non
     rows = {slot: row for slot, row in rows.items() if row.shape == shape}
     expected = known.kind if known else spec.output
     if expected and (known or shape == "label" or expected == "labels") and shape not in _SHAPES.get(expected, ()):
-        raise BadReply(f"expected {expected}, but the reply holds {_HOLDS[shape]}; --output says which it gives")
+        raise BadReply(f"expected {expected}, but the reply holds {_HOLDS[shape]}; set output to what it gives")
 
     if shape == "number":
         scores, space = _two_classes(spec, rows, known)
@@ -76,9 +76,9 @@ def _disambiguated(spec: CommonOptions, rows: dict[int, Row], known: OutputSpace
     if expected is None:
         are_labels = _are_labels(numbers, spec.declared_space)
         if lists and all(map(_could_be_ranking, lists)) and not _add_up_to(100, [row.scores for row in lists]):
-            raise BadReply(
+            raise AmbiguousReply(
                 f"{one_line(lists[0].scores[:5].astype(int).tolist())} could be classes, best first, or scores; "
-                "say which with --output top-k or --output logits"
+                "set output to top-k or logits"
             )
     else:
         are_labels = expected == "labels"
@@ -137,13 +137,12 @@ def _two_classes(
     if len({row.called for row in rows.values()}) > 1 or (
         known and called and known.names and not spec.class_names and known.index_of(called) != 1
     ):
-        raise BadReply("the reply's one score changes its name; if that is the best class, set --output top-k")
+        raise BadReply("the reply's one score changes its name; if that is the best class, set output to top-k")
     if known is None:
         certainty = None if spec.output == "logits" else _certainty(spec, values, called)
         if certainty is None and spec.output is None and values.min() >= 0 and "logit" not in called.lower():
-            raise BadReply(
-                f"{values.max():g} could be a logit or a percentage; say which with --output logits or "
-                "--output percentages"
+            raise AmbiguousReply(
+                f"{values.max():g} could be a logit or a percentage; set output to logits or percentages"
             )
         names = tuple(spec.class_names or ()) or ((f"not {_tidy(called)}", _tidy(called)) if called else ())
         known = OutputSpace(
@@ -165,7 +164,7 @@ def _all_classes(
         raise BadReply(f"the reply has {seen} classes, but {width} were expected")
     if known is None:
         if spec.output == "top-k":
-            raise BadReply("expected top-k, but the reply holds full scores; --output says which it gives")
+            raise BadReply("expected top-k, but the reply holds full scores; set output to what it gives")
         table = np.stack(list(scores.values()))
         kind: Output = "probabilities"
         # Users often call probabilities logits, so shares that add up overrule them.
@@ -186,7 +185,9 @@ def _some_classes(
     if not (known and known.certainty):  # then an empty list has no lowest score to stand for
         rows = {slot: row for slot, row in rows.items() if row.classes}
     if not rows:
-        raise BadReply("the reply names no class; check the request's settings, and --output-name")
+        raise BadReply(
+            "the reply names no class; check the request's settings, or set output_name to the classes' path"
+        )
     numbers = ClassNumbers(spec, known or _first_space(spec, list(rows.values())), first=known is None)
     columns = numbers.of_rows({slot: row.classes for slot, row in rows.items()})
     space = numbers.space
@@ -216,6 +217,7 @@ def _first_space(spec: CommonOptions, rows: list[Row]) -> OutputSpace:
         kind=kind,
         classes=declared.classes if declared else 2,
         names=declared.names if declared else (),
+        aliases=declared.aliases if declared else (),
         complete=declared is not None,
         certainty=certainty,
     )
@@ -257,8 +259,7 @@ def _within_range(scores: dict[int, np.ndarray], space: OutputSpace) -> dict[int
     }
     if not fitting:
         raise BadReply(
-            f"expected scores from 0 to {top:g}, but the reply has others; "
-            "say what they are with --output logits or --output percentages"
+            f"expected scores from 0 to {top:g}, but the reply has others; set output to logits or percentages"
         )
     return fitting
 

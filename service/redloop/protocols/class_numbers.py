@@ -1,6 +1,8 @@
 """Gives each class that a reply names its column, and learns the names that are new."""
 
 import re
+from collections import defaultdict
+from functools import lru_cache
 from typing import Any
 
 from redloop.errors import one_line
@@ -39,7 +41,9 @@ class ClassNumbers:
             space = OutputSpace(**space.model_dump() | {"names": numbered, "complete": False})
         space = space.with_names(name for each in classes if (name := _name(each)))
         if space.classes > MAX_CLASSES:
-            raise BadReply(f"the replies have named over {MAX_CLASSES} classes; check --output-name")
+            raise BadReply(
+                f"the replies have named over {MAX_CLASSES} classes; set output_name to where the classes are"
+            )
         self.space = space
 
     def _columns(self, given: Any) -> list[int]:
@@ -50,11 +54,22 @@ class ClassNumbers:
         name = _name(given)
         for spelling in (name, name.partition(",")[0]):  # ImageNet's names come with and without their synonyms
             if (column := self.space.index_of(spelling)) is not None:
-                twice = self._spec.class_names and names.count(names[column]) > 1
-                return [index for index, each in enumerate(names) if each == names[column]] if twice else [column]
+                twins = _twins(names, self.space.aliases) if self._spec.class_names else {}
+                return twins.get(spelling, [column])
         if self._spec.class_names:
             raise ValueError(f"{one_line(given, 60)!r} is neither a class's number nor one of class_names")
         raise ValueError(f"the reply has the class {one_line(given, 60)!r}, but {self.space.classes} were expected")
+
+
+@lru_cache(maxsize=16)
+def _twins(names: tuple[str, ...], aliases: tuple[tuple[str, int], ...]) -> dict[str, list[int]]:
+    """A reply that says "crane" may mean either of two. Both get its score, so that neither seems to have lost."""
+    own, also = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+    for column, name in enumerate(names):
+        own[name].add(column)
+    for name, column in aliases:
+        also[name].add(column)
+    return {name: sorted(columns) for name, columns in (also | own).items() if len(columns) > 1}
 
 
 def _number(given: Any) -> int | None:

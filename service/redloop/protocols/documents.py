@@ -15,6 +15,10 @@ class BadReply(Exception):
     """Nothing in the reply can be used."""
 
 
+class AmbiguousReply(BadReply):
+    """It can be read in more than one way, and a setting must say which."""
+
+
 def excerpt(body: bytes) -> str:
     return one_line(body[:800].decode(errors="replace"), 200)
 
@@ -44,7 +48,7 @@ def at_path(node: Any, path: str | None) -> Any:
         elif isinstance(node, dict) and step in node:
             node = node[step]
         else:
-            raise BadReply(f"the reply has no {path!r} (--output-name); it holds {one_line(node, 200)}")
+            raise BadReply(f"the reply has no {path!r}; set output_name to a path in {one_line(node, 200)}")
     return node
 
 
@@ -67,7 +71,7 @@ def batch_rows(node: Any, count: int) -> list[Any]:
         return node
     raise BadReply(
         f"expected a list of {count} rows, one for each image, but got {one_line(node, 100)}; "
-        "--output-name gives their path"
+        "set output_name to their path"
     )
 
 

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import httpx
 from pydantic import Field, model_validator
 
 from redloop.schemas.fields import Address, Name, RequestModel
+from redloop_models.core import imagenet
 from redloop_models.core.outputs import MAX_CLASSES, Output, OutputSpace
 from redloop_models.core.pictures import Medium, Picture
 
@@ -17,7 +19,7 @@ PathPart = Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z0-9_][A-Za-z0-
 class CommonOptions(RequestModel):
     url: Address = Field(
         examples=["http://127.0.0.1:8900"],
-        description="The address. The command line also takes a local model: timm/NAME, FILE.onnx or FILE.py:NAME",
+        description="The address",
     )
     protocol: str = "competition"
     batch_size: int = Field(100, ge=1, le=10_000, description="The most images in one round, and so in one request")
@@ -49,7 +51,12 @@ class CommonOptions(RequestModel):
         if not (count := len(names) or self.classes):
             return None
         kind = "probabilities" if self.output == "percentages" else self.output or "logits"
-        return OutputSpace(kind=kind, classes=count, names=names)
+        return OutputSpace(kind=kind, classes=count, names=names, aliases=_aliases(names))
+
+
+@lru_cache(maxsize=16)
+def _aliases(names: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
+    return tuple(imagenet.aliases(names))
 
 
 class InputName(CommonOptions):

@@ -130,7 +130,7 @@ def _from_object(whole: dict[str, Any], called: str) -> Row:
         ((key, value),) = (numbers or node).items()
         return parse_row(value, key)
     where = f"one of {', '.join([*inner, *numbers])}" if inner else f"their path in {whole}"
-    raise ValueError(f"no usable scores were found; set --output-name to {one_line(where, 200)}")
+    raise ValueError(f"no usable scores were found; set output_name to {one_line(where, 200)}")
 
 
 def _is_table_of_shares(node: dict[str, Any], called: str) -> bool:

@@ -5,56 +5,114 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-import httpx
 from pydantic import ValidationError
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from redloop.errors import BadInput, Conflict, as_bad_input
+from redloop.outbox import gate
 from redloop.outbox.channel import Channel
+from redloop.outbox.dispatch import recorder
+from redloop.outbox.servers import server_name
 from redloop.protocols import BadReply, excerpt
 from redloop.protocols.documents import parse_document
 from redloop.schemas.fields import explain
 from redloop.schemas.secrets import Secrets
-from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
-from redloop.store import Store, find
-from redloop.store.tables import Campaign, Target
+from redloop.schemas.states import Outcome
+from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec, TargetView
+from redloop.store import Store, events, find
+from redloop.store.tables import Call, Campaign, Target
 
+_LOCAL_USER = "command line"
 _DESTINATIONS = ("url", "token_url", "proxy", "ca_cert")
 _LONGEST_PAUSE = 2.0  # between the requests for a model's metadata
 
 
-def register(store: Store, new: NewTarget, *, transient: bool = False) -> Target:
-    target = Target(transient=transient)
-    _assign(store, target, new, Secrets())
+def register(store: Store, new: NewTarget, *, transient: bool = False, by: str = _LOCAL_USER) -> Target:
+    target = Target(name=new.name, account=server_name(new.url), transient=transient)
+    target.spec, packed = _parted(new, Secrets())
+    target.sealed_key = packed and store.vault.seal(packed)
     with store.write() as session:
         session.add(target)
+        session.flush()
+        if not transient:
+            events.record(session, by, f"Registered the target {target.name}", target_id=target.id)
     return target
 
 
 def find_or_register(store: Store, new: NewTarget, *, transient: bool = False) -> Target:
-    wanted = Target()
-    _assign(store, wanted, new, Secrets())
+    spec, packed = _parted(new, Secrets())
     with store.read() as session:
-        for target in session.scalars(select(Target).filter_by(account=wanted.account, transient=transient)):
-            given = target.spec.model_copy(update={"metadata": None})
-            if dict(given) == dict(wanted.spec) and key_of(store, target) == key_of(store, wanted):
+        for target in session.scalars(select(Target).filter_by(name=new.name, transient=transient)):
+            if dict(target.spec) | {"metadata": None} == dict(spec) and key_of(store, target) == packed:
                 return target
     return register(store, new, transient=transient)
 
 
-def change(store: Store, target_id: int, wanted: TargetChange) -> Target:
+def view(store: Store, target_id: int, *, for_admin: bool) -> TargetView:
+    with store.read() as session:
+        target = find(session, Target, target_id)
+        status = gate.status(session, target)
+    # The vault may hold only hidden values. Without those, there is no need to open it.
+    has_key = (
+        Secrets.unpack(key_of(store, target)).key if target.spec.settings_with_hidden_values() else target.sealed_key
+    )
+    spec = target.spec if for_admin else target.spec.for_viewers()
+    return TargetView(
+        id=target.id, name=target.name, spec=spec, has_key=bool(has_key), gate=status, created_at=target.created_at
+    )
+
+
+def change(store: Store, target_id: int, wanted: TargetChange, *, by: str = _LOCAL_USER) -> Target:
+    vault = store.vault
     with store.write() as session:
         target = find(session, Target, target_id, lock=True)
-        stored = Secrets.unpack(key_of(store, target))
-        settings, kept_key = wanted.applied_to(target.spec), None if wanted.forget_key else stored.key
+        old = target.spec
+        # A new key must be able to replace one that the vault can no longer open.
+        replaces_all = wanted.key and not old.settings_with_hidden_values()
+        stored = Secrets() if replaces_all else Secrets.unpack(key_of(store, target))
+        kept_key = None if wanted.key or wanted.forget_key else stored.key
         try:
-            new = NewTarget(**settings, name=wanted.name or target.name, key=wanted.key or kept_key)
+            new = NewTarget(**wanted.applied_to(old), name=wanted.name or target.name, key=wanted.key or kept_key)
         except ValidationError as error:
             raise BadInput(explain(error.errors())) from error
-        if moved := _moved(target.spec, new):
-            _require_secrets_again(moved, new, kept_key is not None and wanted.key is None)
-        _assign(store, target, new, stored)
+        if moved := _moved(old, new):
+            _require_secrets_again(moved, new, keeps_key=kept_key is not None)
+        _require_same_pictures(session, target, new)
+
+        spec, packed = _parted(new, stored)
+        changed = [name for name, value in spec if value != getattr(old, name) and name != "metadata"]
+        changed += ["name"] * (new.name != target.name) + ["key"] * bool(wanted.key or wanted.forget_key)
+        target.name, target.spec, target.sealed_key = new.name, spec, packed and vault.seal(packed)
+        if server_name(spec.url) != server_name(old.url):
+            target.account = server_name(spec.url)
+        elif spec.is_looser_than(old):
+            gate.correct(session, target, by)
+        if changed:
+            events.record(session, by, f"Changed {', '.join(changed)} of {target.name}", target_id=target.id)
         return target
+
+
+def reopen(store: Store, target_id: int, *, by: str = _LOCAL_USER) -> None:
+    with store.write() as session:
+        gate.correct(session, find(session, Target, target_id, lock=True), by)
+
+
+def on_server(store: Store, url: str) -> list[Target]:
+    with store.read() as session:
+        targets = session.scalars(select(Target).filter_by(transient=False).order_by(Target.id))
+        return [target for target in targets if server_name(target.spec.url) == server_name(url)]
+
+
+def _require_same_pictures(session: Session, target: Target, new: TargetSpec) -> None:
+    """A campaign's examples are the exact bytes that were sent, so it cannot go on in another format."""
+    for campaign in session.scalars(select(Campaign).filter_by(target_id=target.id)):
+        answers = select(Call.id).filter_by(campaign_id=campaign.id, outcome=Outcome.ANSWERED).limit(1)
+        rounds_pixels = new.eight_bit and not campaign.options.eight_bit
+        if rounds_pixels or (new.jpeg_quality != target.spec.jpeg_quality and session.scalar(answers)):
+            raise Conflict(
+                f"campaign {campaign.id} needs the format and dtype as they are; delete it, or register a new target"
+            )
 
 
 def _moved(old: TargetSpec, new: TargetSpec) -> str | None:
@@ -62,7 +120,7 @@ def _moved(old: TargetSpec, new: TargetSpec) -> str | None:
     return next((name for name in _DESTINATIONS if getattr(old, name) != getattr(new, name)), None)
 
 
-def _require_secrets_again(moved: str, new: TargetSpec, keeps_key: bool) -> None:
+def _require_secrets_again(moved: str, new: TargetSpec, *, keeps_key: bool) -> None:
     if keeps_key:
         raise BadInput(f"key: a new {moved} needs the key again, so that the stored one is sent nowhere else")
     if hidden := new.settings_with_hidden_values():
@@ -76,8 +134,6 @@ def discover(store: Store, target_id: int, *, again: bool = False) -> None:
     spec = target.spec
     if "metadata" not in spec.wire.settings() or (spec.metadata and not again):
         return
-    from redloop.outbox.dispatch import recorder  # the dispatcher imports this module
-
     with closing(Channel(spec, key_of(store, target), recorder(store, target))) as channel, as_bad_input():
         told = spec.wire.discover(spec, partial(_fetch, channel, min(spec.spacing, _LONGEST_PAUSE)))
     with store.write() as session:
@@ -99,11 +155,12 @@ def _fetch(channel: Channel, pause: float, url: str) -> Any:
         return None
 
 
-def delete(store: Store, target_id: int) -> None:
+def delete(store: Store, target_id: int, *, by: str = _LOCAL_USER) -> None:
     with store.write() as session:
         target = find(session, Target, target_id, lock=True)
         if user := session.scalar(select(Campaign.id).filter_by(target_id=target_id).limit(1)):
             raise Conflict(f"campaign {user} uses this target; delete it first")
+        events.record(session, by, f"Deleted the target {target.name}")
         session.delete(target)
 
 
@@ -118,12 +175,8 @@ def key_of(store: Store, target: Target) -> str | None:
     return None if target.sealed_key is None else store.vault.unseal(target.sealed_key)
 
 
-def _assign(store: Store, target: Target, new: NewTarget, stored: Secrets) -> None:
-    key = new.key.get_secret_value() if new.key else None
+def _parted(new: NewTarget, stored: Secrets) -> tuple[TargetSpec, str | None]:
+    """What anybody may see, and what goes in the vault."""
     with as_bad_input():
-        target.spec, secrets = new.without_secrets(Secrets(key, stored.hidden))
-    packed = secrets.pack()
-    target.name, target.sealed_key = new.name, packed and store.vault.seal(packed)
-    url = httpx.URL(new.url)
-    host = "127.0.0.1" if url.host in ("localhost", "::1") else url.host.rstrip(".")
-    target.account = store.vault.fingerprint(f"{host} {url.port} {key or ''}")
+        spec, secrets = new.without_secrets(Secrets(new.key.get_secret_value() if new.key else None, stored.hidden))
+    return spec, secrets.pack()

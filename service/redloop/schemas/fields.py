@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from redloop.durations import parse_duration
 from redloop.errors import one_line
+from redloop.schemas.complaints import plain
 
 PLAIN_TEXT = r"^[^\x00-\x1f\x7f]*$"
 MAX_ID = 2**31 - 1
@@ -84,6 +85,6 @@ def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     lines = []
     for error in list(errors)[:5]:
         place = ".".join(str(part) for part in error["loc"] if part != "body")
-        message = error["msg"].removeprefix("Value error, ")
+        message = plain(error)
         lines.append(f"{place}: {message}" if place else message)
     return one_line("; ".join(lines), 1000)

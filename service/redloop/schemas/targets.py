@@ -22,7 +22,7 @@ from pydantic_core import to_json
 from redloop.protocols.registry import PROTOCOLS, ProtocolOptions
 from redloop.schemas.access import Access
 from redloop.schemas.fields import Duration, Name, RequestModel, ResponseModel
-from redloop.schemas.limits import Limits
+from redloop.schemas.limits import GateView, Limits
 from redloop.schemas.secrets import KEY, PLACEHOLDER, Secrets, Sensitive, looks_secret
 from redloop_models.core.outputs import MAX_CLASSES as MAX_CLASSES
 from redloop_models.core.outputs import Output as Output
@@ -66,10 +66,6 @@ class TargetSpec(Limits, Access, ProtocolOptions):
     model_config = ConfigDict(json_schema_extra=_for_forms)
 
     timeout: Duration = Field(60, gt=0, description="For a whole call, plus a second for each MB sent")
-
-    @property
-    def class_count(self) -> int | None:
-        return len(self.class_names) if self.class_names else self.classes
 
     @property
     def title(self) -> str:
@@ -151,7 +147,7 @@ class NewTarget(TargetSpec):
         users = [name for name in ("auth_param", "username", "token_url") if getattr(self, name)]
         users += [name for name, text in self.sensitive_values() if KEY in text]
         if users and self.key is None:
-            raise ValueError(f"{users[0]} needs the key, which the command line reads from REDLOOP_TARGET_KEY")
+            raise ValueError(f"key: {users[0]} needs the key")
         return self
 
 
@@ -224,6 +220,7 @@ class CurlSettings(ResponseModel):
 class TargetView(ResponseModel):
     id: int
     name: str
-    spec: TargetSpec
+    spec: TargetSpec = Field(description="A placeholder such as {hidden:1} stands for a value in the vault")
     has_key: bool
+    gate: GateView
     created_at: datetime

@@ -12,7 +12,7 @@ import typer
 from redloop.cli.local.connecting import Connection
 from redloop.cli.local.run import run_campaign
 from redloop.errors import BadInput
-from redloop.protocols.requests import npz_bytes
+from redloop.protocols import npz_bytes
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.targets import NewTarget
 from redloop.settings import Settings
