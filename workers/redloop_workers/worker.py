@@ -25,7 +25,7 @@ from redloop_workers.tasks import handler_of
 log = logging.getLogger(__name__)
 
 # The pause between two looks at the queue is this share of the time since the last job, within these bounds.
-_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.008, 0.5
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.004, 0.5
 
 
 class Worker:

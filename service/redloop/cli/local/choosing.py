@@ -17,7 +17,7 @@ from redloop.resources import surrogates
 from redloop.schemas.targets import TargetSpec
 from redloop.store import Store
 from redloop_models.core.outputs import Answers
-from redloop_workers.model_sources import LocalSource, Shape, files_of
+from redloop_workers.model_sources import IN_MEMORY, LocalSource, Shape, files_of
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _choose_all(given: Sequence[str], shape: Shape) -> list[SurrogateChoice]:
     for source in given:
         local = LocalSource(source=_absolute(source), shape=shape)
         network, files = open_surrogate(local), files_of(source)
-        if not files:
+        if not files and source not in IN_MEMORY:
             chosen.append(SurrogateChoice(network.name, network.name))
         elif files == [Path(source)]:
             chosen.append(SurrogateChoice(files[0].name, version_of(source), weights=files[0]))
