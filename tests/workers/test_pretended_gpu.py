@@ -74,6 +74,7 @@ def small_network(classes):
     return Surrogate("small", body, nn.Linear(16, classes), size=(16, 16), mean=[0.5] * 3, deviation=[0.1])
 
 
+WITH_TORCH = [name for name, home in STRATEGIES.items() if ".core." not in home]
 CAMPAIGNS = {
     "l2": {},
     "linf": {"norm": "linf", "eight_bit": True},
@@ -87,7 +88,7 @@ CAMPAIGNS = {
 
 @pytest.mark.parametrize(
     ("strategy", "campaign"),
-    [(name, each) for name in STRATEGIES for each in (CAMPAIGNS if name == "learned" else ("l2", "linf", "photos"))],
+    [(name, each) for name in WITH_TORCH for each in (CAMPAIGNS if name == "learned" else ("l2", "linf", "photos"))],
 )
 def test_each_strategy(gpu, strategy, campaign):
     torch.manual_seed(0)
