@@ -14,7 +14,9 @@ from redloop.errors import RedloopError, one_line
 from redloop.schemas.campaigns import (
     CallView,
     CampaignBrief,
+    CampaignChange,
     CampaignView,
+    Cost,
     CurvePoint,
     ImageRoundView,
     ImageView,
@@ -23,6 +25,7 @@ from redloop.schemas.campaigns import (
     RoundView,
 )
 from redloop.schemas.checks import CheckView
+from redloop.schemas.comparisons import Comparison
 from redloop.schemas.evaluations import Dag, Survival, SurvivalCampaign, SurvivalPhotos, SweepCost, SweepOptions
 from redloop.schemas.forensics import AttributionTraining, FileView, Scoring, VerdictView, WatermarkTraining
 from redloop.schemas.inputs import DatasetView, SurrogateView
@@ -33,6 +36,7 @@ from redloop.schemas.targets import NewTarget, TargetChange, TargetView
 
 __all__ = [
     "AttributionTraining",
+    "CampaignChange",
     "Client",
     "Dag",
     "NewCampaign",
@@ -111,6 +115,9 @@ class Client:
     def change_target(self, target_id: int, change: TargetChange) -> TargetView:
         return self._one(TargetView, "PATCH", f"targets/{target_id}", json=_with_key(change))
 
+    def reopen_target(self, target_id: int) -> TargetView:
+        return self._one(TargetView, "POST", f"targets/{target_id}/reopen")
+
     def check_target(self, target_id: int, dataset_id: int) -> CheckView:
         """Spends one query."""
         return self._one(CheckView, "POST", f"targets/{target_id}/check", json={"dataset_id": dataset_id})
@@ -125,7 +132,32 @@ class Client:
         self._send("DELETE", f"targets/{target_id}")
 
     def create_campaign(self, new: NewCampaign) -> CampaignView:
-        return self._one(CampaignView, "POST", "campaigns", json=new.model_dump(mode="json"))
+        webhook = new.webhook and new.webhook.get_secret_value()
+        return self._one(CampaignView, "POST", "campaigns", json=new.model_dump(mode="json") | {"webhook": webhook})
+
+    def cost(self, new: NewCampaign) -> Cost:
+        """What such a campaign would spend at most. Nothing is started."""
+        return self._one(Cost, "POST", "campaigns/cost", json=new.model_dump(mode="json", exclude={"webhook"}))
+
+    def change_campaign(self, campaign_id: int, change: CampaignChange) -> CampaignView:
+        given = change.model_dump(mode="json", exclude_unset=True)
+        return self._one(CampaignView, "PATCH", f"campaigns/{campaign_id}", json=given)
+
+    def replay(
+        self, campaign_id: int, target_id: int, *, name: str | None = None, budget: int | None = None
+    ) -> CampaignView:
+        """Start a campaign that sends this one's examples to a target."""
+        wanted = {"target_id": target_id, "name": name, "budget": budget}
+        return self._one(CampaignView, "POST", f"campaigns/{campaign_id}/replay", json=wanted)
+
+    def compare(self, old_id: int, new_id: int, *, different_attacks: bool = False) -> Comparison:
+        """Whether the new campaign's model is worse than the old one's."""
+        path = f"campaigns/{old_id}/compare/{new_id}"
+        return self._one(Comparison, "GET", path, params={"different_attacks": different_attacks})
+
+    def comparison_page(self, old_id: int, new_id: int, *, different_attacks: bool = False) -> bytes:
+        path = f"campaigns/{old_id}/compare/{new_id}/page"
+        return self._send("GET", path, params={"different_attacks": different_attacks}).content
 
     def campaign(self, campaign_id: int) -> CampaignView:
         return self._one(CampaignView, "GET", f"campaigns/{campaign_id}")

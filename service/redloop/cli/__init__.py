@@ -13,14 +13,16 @@ from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
 from redloop.cli import surrogates, targets
-from redloop.cli.local import evaluations, forensics, practice, run, serve, submit, sweep
+from redloop.cli.local import evaluations, forensics, practice, replay, run, serve, submit, sweep
 from redloop.cli.remote import campaigns, service
 from redloop.errors import RedloopError, one_line
 from redloop.schemas.fields import explain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, practice.demo, practice.practice, submit.submit, serve.serve, serve.worker, serve.migrate):
+for command in (run.run, replay.replay, replay.compare, practice.demo, practice.practice, submit.submit):
     app.command()(command)
+for process in (serve.serve, serve.worker, serve.migrate):
+    app.command()(process)
 for evaluation in (evaluations.dag, evaluations.survival, evaluations.survival_photos, sweep.survival_campaign):
     app.command()(evaluation)
 for listing in (service.workers, service.audit):

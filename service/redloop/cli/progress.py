@@ -7,8 +7,13 @@ from rich.live import Live
 from rich.text import Text
 
 from redloop.durations import format_duration
+from redloop.figures import percent
 from redloop.schemas.campaigns import CampaignView, Cost
+from redloop.schemas.comparisons import Comparison
 from redloop.schemas.states import CampaignState, RoundState
+from redloop.schemas.verdicts import CampaignVerdict
+
+GATE_FAILED = 3
 
 
 class Progress:
@@ -53,6 +58,30 @@ def describe_cost(cost: Cost) -> str:
     wait = f"take at least {format_duration(cost.seconds)}" if cost.seconds >= 1 else "need no wait"
     quota = "" if cost.quota_left is None else f" The quota has {cost.quota_left:,} left."
     return f"It will ask at most {cost.pictures:,} images in {cost.requests:,} requests, which {wait}.{quota}"
+
+
+def print_verdict(verdict: CampaignVerdict) -> None:
+    rows = [("clean", verdict.clean), *((f"at {each.label}", each) for each in verdict.robust)]
+    for title, each in rows:
+        print(f"Accuracy {title}: {percent(each.accuracy)} (95% interval {percent(each.low)} to {percent(each.high)})")
+    print(*verdict.sentences, verdict.caveat, *([verdict.white_box.remark] if verdict.white_box else []), sep="\n")
+
+
+def exit_status(campaign: CampaignView) -> int:
+    """1 where it measured nothing. A figure is an upper bound, so one under the bar fails however little was tried."""
+    verdict, bar = campaign.verdict, campaign.options.fail_under
+    if campaign.state != CampaignState.FINISHED or verdict is None:
+        return 1
+    if bar is None or verdict.passed:
+        return 0
+    is_below = campaign.clean_answers == campaign.images and any(each.is_below(bar) for each in verdict.robust)
+    return GATE_FAILED if is_below else 1
+
+
+def print_comparison(comparison: Comparison) -> None:
+    for test in comparison.tests:
+        print(f"{test.title}: {test.old} -> {test.new}, {test.worse} images worse and {test.better} better")
+    print(comparison.sentence, *comparison.notes, sep="\n")
 
 
 def _round_line(campaign: CampaignView, number: int) -> str:

@@ -8,18 +8,10 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
-from redloop.reports import report_charts
+from redloop.reports.charts import survival_charts
 from redloop.reports.templates import render
 
 Summary = dict[str, Any]
-
-_STRENGTH = {
-    "brightness": ("Brightness", "Levels added, of 255"),
-    "contrast": ("Contrast", "Factor"),
-    "blur": ("Blur", "Deviation, in pixels"),
-    "noise": ("Noise", "Deviation, of 255"),
-    "jpeg": ("JPEG", "Quality"),
-}
 
 
 def write_evaluation(kind: Literal["dag", "survival"], summary: Summary, out: Path) -> Summary:
@@ -38,11 +30,6 @@ def _data_uri(path: Path) -> str:
 def _by_epsilon(attacks: list[Summary]) -> list[Summary]:
     groups = []
     for epsilon, members in groupby(sorted(attacks, key=lambda each: each["epsilon"] or 0), itemgetter("epsilon")):
-        own, charts = list(members), []
-        for name, (title, across) in _STRENGTH.items():
-            rows = [[row for row in attack["sweep"] if row["transformation"] == name] for attack in own]
-            if rows[0]:
-                lines = [[(row["strength"], row["top1"]["rate"]) for row in line] for line in rows]
-                charts.append((report_charts.rate_chart(lines), title, across))
-        groups.append({"epsilon": epsilon, "attacks": own, "charts": charts})
+        own = list(members)
+        groups.append({"epsilon": epsilon, "attacks": own, "charts": survival_charts(own)})
     return groups

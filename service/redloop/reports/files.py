@@ -12,11 +12,12 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 
 from redloop.errors import Conflict
+from redloop.reports.archive import write_archive
 from redloop.reports.report import report_html
 from redloop.reports.results import Results
-from redloop.schemas.campaigns import CampaignView, ImageView
+from redloop.schemas.campaigns import CampaignView
 
-ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.zip", "report.html"]
+ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.zip", "report.html", "campaign.zip"]
 
 
 def export(results: Results, name: ExportName) -> bytes:
@@ -34,17 +35,27 @@ def export_names(campaign: CampaignView) -> list[ExportName]:
 
 def write_all(results: Results, folder: Path) -> list[ExportName]:
     names = export_names(results.campaign)
+    write_files(folder, names, lambda name, file: _EXPORTS[name](results, file))
+    return names
+
+
+def write_files(folder: Path, names: list[ExportName], write: Callable[[ExportName, BinaryIO], object]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         partial = folder / f".{name}.partial"
         try:
             with partial.open("wb") as file:
-                _EXPORTS[name](results, file)
+                write(name, file)
             partial.replace(folder / name)
         finally:
             partial.unlink(missing_ok=True)
     for name in _EXPORTS.keys() - names:  # another campaign's would be taken for this one's
         (folder / name).unlink(missing_ok=True)
-    return names
+
+
+def image_rows(results: Results) -> list[dict[str, Any]]:
+    left_out = {"position", "shape", "best_observation", "override", "overridden_by"}
+    return [image.model_dump(mode="json", exclude=left_out) for image in results.images]
 
 
 def as_text(cell: Any) -> Any:
@@ -70,13 +81,8 @@ def _submission(results: Results, file: BinaryIO) -> None:
 
 
 def _images_csv(results: Results, file: BinaryIO) -> None:
-    columns = [
-        name for name in ImageView.model_fields if name not in ("position", "shape", "best_observation", "override")
-    ]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([as_text(getattr(image, column)) for column in columns] for image in results.images)
+    rows, text = image_rows(results), io.StringIO()
+    csv.writer(text).writerows([rows[0].keys(), *(map(as_text, row.values()) for row in rows)])
     file.write(text.getvalue().encode())
 
 
@@ -104,4 +110,5 @@ _EXPORTS: dict[ExportName, Callable[[Results, BinaryIO], None]] = {
     "summary.json": _summary,
     "examples.zip": _examples_zip,
     "report.html": _report,
+    "campaign.zip": write_archive,
 }

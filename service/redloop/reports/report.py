@@ -1,24 +1,26 @@
-"""report.html: one file to hand on. It has no script, loads nothing, and does not grow with the campaign."""
+"""A campaign's report, and a comparison's: one file each, with no script, that does not grow with the campaign."""
 
 import base64
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 
-from redloop.reports import report_charts
+from redloop.reports.archive import Findings
+from redloop.reports.charts import spread
 from redloop.reports.pictures import amplified_difference, png
-from redloop.reports.report_charts import spread
 from redloop.reports.results import Results
 from redloop.reports.templates import render
-from redloop.schemas.campaigns import ImageView
+from redloop.schemas.campaigns import ImageView, Override
+from redloop.schemas.comparisons import Comparison
 
 _MOST_EXAMPLES = 8
 _MOST_PICTURE_VALUES = 4 * 3 * 224**2  # of the originals; with their two companions, under 2.5 MB
 _LONGEST_SIDE = 320
-_MOST_CLASSES = 15
+_MOST_CLASSES = _MOST_LISTED = 15
 
 
 @dataclass
@@ -32,21 +34,25 @@ class _ClassResult:
     label: int
     images: int
     fooled: int
-    median_l2: float | None
+    median_norm: float | None
 
 
 def report_html(results: Results) -> bytes:
     campaign = results.campaign
     names = dict(enumerate(campaign.class_names or []))
     classes = _by_class(results.images)
+    pinned = [image for image in results.images if image.override != Override()]
     return render(
         "campaign.html",
         campaign=campaign,
         target=results.target,
         summary=results.summary,
         class_name=lambda index: names.get(index, f"class {index}"),
-        curve=report_charts.robustness_chart(results.curve),
-        scores=report_charts.score_chart(results.rounds),
+        verdict=results.verdict,
+        charts=[chart for chart in results.charts if not chart.stacked],
+        pinned=pinned[:_MOST_LISTED],
+        pinned_count=len(pinned),
+        substitutes=[image.name for image in results.images if image.substitute][:_MOST_LISTED],
         examples=_examples(results),
         cropped_to=_LONGEST_SIDE if max(max(image.shape[1:]) for image in results.images) > _LONGEST_SIDE else None,
         classes=classes[:_MOST_CLASSES],
@@ -58,25 +64,42 @@ def report_html(results: Results) -> bytes:
     )
 
 
+def comparison_html(comparison: Comparison, old: Findings, new: Findings) -> bytes:
+    """Each changed image is shown with the smaller of its two examples."""
+    shown = []
+    for image in comparison.changed[
+        : _how_many([old.manifest.catalogue.shapes[c.old_position] for c in comparison.changed])
+    ]:
+        side, position = (new, image.new_position) if image.outcome == "worse" else (old, image.old_position)
+        entry = side.entry(position) if side.manifest.findings[position].norm is not None else None
+        caption = f"Fools the {'new' if side is new else 'old'}"
+        shown.append((image, _pictures(side.as_read(position), entry and entry.pixels, caption)))
+    return render("comparison.html", comparison=comparison, old=old.manifest, new=new.manifest, shown=shown)
+
+
 def _examples(results: Results) -> list[_Example]:
     """Evenly spaced from the smallest change to the largest, so that they flatter nobody."""
-    changed = sorted(
-        (image for image in results.images if image.fooled and image.norm), key=lambda image: image.norm or 0
-    )
-    if not changed:
-        return []
-    values = max(math.prod(min(side, _LONGEST_SIDE) for side in image.shape) for image in changed)
-    chosen = spread(changed, min(max(_MOST_PICTURE_VALUES // values, 2), _MOST_EXAMPLES))
+    changed = [image for image in results.images if image.fooled and not image.already_wrong]
+    chosen = spread(sorted(changed, key=lambda image: image.norm or 0), _how_many([image.shape for image in changed]))
+    return [
+        _Example(image, _pictures(results.original(image.position), entry.pixels, "Best example"))
+        for image, entry in zip(chosen, results.entries([image.position for image in chosen]), strict=True)
+    ]
 
-    examples = []
-    for image, entry in zip(chosen, results.entries([image.position for image in chosen]), strict=True):
-        original, example = results.original(image.position), entry.pixels
-        # Cropped, since shrinking would average the change away.
-        top, left = (max(side - _LONGEST_SIDE, 0) // 2 for side in image.shape[1:])
-        middle = np.s_[:, top : top + _LONGEST_SIDE, left : left + _LONGEST_SIDE]
-        views = {"Original": original, "Best example": example, "Difference": amplified_difference(original, example)}
-        examples.append(_Example(image, {title: _data_uri(pixels[middle]) for title, pixels in views.items()}))
-    return examples
+
+def _how_many(shapes: Sequence[Sequence[int]]) -> int:
+    values = max((math.prod(min(side, _LONGEST_SIDE) for side in shape) for shape in shapes), default=1)
+    return min(max(_MOST_PICTURE_VALUES // values, 2), _MOST_EXAMPLES)
+
+
+def _pictures(original: np.ndarray, example: np.ndarray | None, caption: str) -> dict[str, str]:
+    """Cropped, since shrinking would average the change away."""
+    top, left = (max(side - _LONGEST_SIDE, 0) // 2 for side in original.shape[1:])
+    middle = np.s_[:, top : top + _LONGEST_SIDE, left : left + _LONGEST_SIDE]
+    views = {"Original": original}
+    if example is not None:
+        views |= {caption: example, "Difference": amplified_difference(original, example)}
+    return {title: _data_uri(pixels[middle]) for title, pixels in views.items()}
 
 
 def _data_uri(pixels: np.ndarray) -> str:
@@ -91,7 +114,7 @@ def _by_class(images: list[ImageView]) -> list[_ClassResult]:
             members[image.label].append(image)
     classes = []
     for label, own in members.items():
-        changes = [image.norm for image in own if image.fooled and image.norm]
+        changes = [image.norm for image in own if image.fooled and image.norm and not image.already_wrong]
         fooled = sum(image.fooled for image in own)
         classes.append(_ClassResult(label, len(own), fooled, median(changes) if changes else None))
-    return sorted(classes, key=lambda each: (-each.fooled / each.images, each.median_l2 or 0, each.label))
+    return sorted(classes, key=lambda each: (-each.fooled / each.images, each.median_norm or 0, each.label))

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from statistics import median
 from typing import Any
 
 import numpy as np
 from sqlalchemy import func, select
 
 from redloop.errors import Conflict
+from redloop.reports.archive import Finding, Manifest, digest_of
+from redloop.reports.charts import campaign_charts
 from redloop.resources import views
+from redloop.resources.datasets import Catalogue, Originals
 from redloop.rounds.lifecycle import images_of
 from redloop.rounds.pixels import StoredPixels
-from redloop.schemas.campaigns import CallView, RoundView
+from redloop.schemas.campaigns import CallView, ImageView, RoundView
+from redloop.schemas.inputs import DatasetDetails
 from redloop.schemas.states import Action, Outcome, Owner
 from redloop.store import Store, find
 from redloop.store.tables import Call, Campaign, Round
@@ -23,17 +26,23 @@ _LAST_QUERIES = 40
 
 
 class Results:
-    def __init__(self, store: Store, campaign_id: int) -> None:
+    def __init__(self, store: Store, campaign_id: int, *, by_content: bool = True) -> None:
+        """Without `by_content` an image is known by its place in its data set, which saves reading its pixels."""
         with store.snapshot() as session:
             self.campaign = views.campaign_view(session, campaign_id)
-            if self.campaign.score is None:
+            if self.campaign.verdict is None:
                 raise Conflict(
                     self.campaign.problem or "the target has not answered yet, so there is nothing to export"
                 )
+            self.verdict = self.campaign.verdict
             row, self._image_rows = find(session, Campaign, campaign_id), images_of(session, campaign_id)
             self.target, self.medium, self.dataset_digest = row.target.spec, row.medium, row.dataset.digest
             self.images = [views.image_view(image, row.options.norm) for image in self._image_rows]
-            self.curve = views.robustness_curve(session, campaign_id)
+            self.charts = campaign_charts(session, [campaign_id])
+            self._dataset, self._catalogue = row.dataset, Catalogue.of(row.dataset)
+            self._as_read, self._by_content = Originals(store, row.dataset), by_content
+            limits = [row.budget, row.rounds and row.rounds * row.allowance.width]
+            self._allowed = min(each for each in limits if each)
             spent = select(Round).where(Round.campaign_id == campaign_id, Round.phases.is_not(None))
             self.rounds = [RoundView.model_validate(each) for each in session.scalars(spent.order_by(Round.number))]
             own = (Call.campaign_id == campaign_id, Call.owner != Owner.SWEEP)
@@ -45,6 +54,14 @@ class Results:
 
     def original(self, position: int) -> np.ndarray:
         return self._pixels.original(position)
+
+    def as_read(self, position: int) -> np.ndarray:
+        """The original before any rounding."""
+        return self._as_read[position]
+
+    def entry(self, position: int) -> Picture | None:
+        """Its example or substitute, unless it needed none."""
+        return next(self.entries([position])) if _has_entry(self.images[position]) else None
 
     def entries(self, positions: Sequence[int] | None = None) -> Iterator[Picture]:
         """What the score is of: each image's best example, or else its substitute, or else its original."""
@@ -66,16 +83,55 @@ class Results:
             row[:] = entry.pixels
         return examples
 
+    @property
+    def starts(self) -> int:
+        return sum(image.start is not None for image in self._image_rows)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        def digest(position: int) -> str:
+            return digest_of(self.as_read(position)) if self._by_content else f"{self.dataset_digest} {position}"
+
+        return Manifest(
+            name=self.campaign.name,
+            options=self.campaign.options,
+            allowed=self._allowed,
+            had_starts=self.starts > 0,
+            jpeg=self.medium.jpeg_quality is not None,
+            shortfall=self.verdict.shortfall,
+            catalogue=self._catalogue,
+            from_pictures=self._dataset.from_pictures,
+            notes=self._dataset.notes,
+            details=DatasetDetails.model_validate((self._dataset.details or {}) | {"classes": []}),
+            findings=[
+                Finding(
+                    digest=digest(image.position),
+                    right=image.right,
+                    norm=image.norm if image.fooled else None,
+                    has_entry=_has_entry(image),
+                )
+                for image in self.images
+            ],
+        )
+
     @cached_property
     def summary(self) -> dict[str, Any]:
-        campaign = self.campaign
-        changes = [image.norm or 0 for image in self.images if image.fooled and not image.already_wrong]
+        campaign, verdict = self.campaign, self.verdict
+        median_norm = verdict.median_change and verdict.median_change.norm
         told = ("id", "name", "state", "score", "fooled", "images", "already_wrong", "score_without_already_wrong")
         told_too = ("substitutes", "at_goal", "unconfirmed", "noisy", "queries", "asked", "answered", "budget")
         return {
+            "verdict": " ".join(verdict.sentences),
+            "caveat": verdict.caveat,
+            "clean_accuracy": verdict.clean.accuracy,
+            "clean_accuracy_interval": [verdict.clean.low, verdict.clean.high],
+            "robust_accuracy": [
+                {name: getattr(each, name) for name in ("radius", "accuracy", "low", "high")} for each in verdict.robust
+            ],
+            **verdict.model_dump(include={"still_falling", "passed", "shortfall", "white_box"}),
             **{name: getattr(campaign, name) for name in (*told, *told_too, "rounds_spent", "rounds")},
-            "median_norm": median(changes) if changes else None,
-            "median_l2": median(changes) if changes and campaign.options.norm == "l2" else None,
+            "median_norm": median_norm,
+            "median_l2": median_norm if campaign.options.norm == "l2" else None,
             "measured_at": campaign.measured_at and campaign.measured_at.isoformat(timespec="seconds"),
             "query_outcomes": {
                 outcome: count for (action, outcome), count in self.outcomes.items() if action == Action.QUERY
@@ -89,6 +145,7 @@ class Results:
             "output": campaign.output,
             "methods": campaign.methods,
             "surrogates": campaign.surrogates,
+            "starts": self.starts,
             "pins": {
                 image.name: pins for image in self.images if (pins := image.override.model_dump(exclude_none=True))
             },
@@ -96,3 +153,7 @@ class Results:
             **campaign.options.model_dump(),
             "notes": campaign.notes,
         }
+
+
+def _has_entry(image: ImageView) -> bool:
+    return image.best_observation is not None and not image.already_wrong

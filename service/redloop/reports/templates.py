@@ -6,7 +6,8 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redloop.durations import format_duration
-from redloop.reports.report_charts import figure, percent
+from redloop.figures import count, figure, levels, percent, plural
+from redloop.reports.plotting import along, placed
 
 _TEMPLATES = Environment(
     loader=PackageLoader("redloop.reports", "report_templates"),
@@ -19,7 +20,11 @@ _TEMPLATES.filters |= {
     "figure": figure,
     "percent": percent,
     "duration": format_duration,
-    "count": "{:,}".format,
+    "count": count,
+    "plural": plural,
+    "levels": levels,
+    "along": along,
+    "placed": placed,
     "moment": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
 }
 

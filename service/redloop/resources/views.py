@@ -9,6 +9,7 @@ from sqlalchemy import Row, and_, func, select
 from sqlalchemy.orm import Session, contains_eager, defer
 
 from redloop.outbox import gate
+from redloop.resources.verdicts import verdict_of
 from redloop.rounds import submissions
 from redloop.schemas.campaigns import CampaignBrief, CampaignView, Cost, CurvePoint, ImageRoundView, ImageView
 from redloop.schemas.states import Action, CampaignState, JobState
@@ -26,7 +27,7 @@ BRIEFS: Any = (
 
 _IN_BRIEF = ("id", "name", "state", "problem", "score", "images", "queries", "asked", "budget", "rounds_spent")
 _IN_VIEW = ("dataset_id", "target_id", "surrogate_ids", "options", "methods", "surrogates", "phases", "answered")
-_SUBMISSIONS = ("submits", "submitted_score", "remote_score")
+_SUBMISSIONS = ("submits", "submission_problem", "submitted_score", "remote_score")
 _COUNTS = ("clean_answers", "right", "already_wrong", "substitutes", "at_goal", "unconfirmed")
 
 
@@ -43,7 +44,8 @@ def brief(row: Row[Any]) -> CampaignBrief:
     )
 
 
-def campaign_view(session: Session, campaign_id: int) -> CampaignView:
+def campaign_view(session: Session, campaign_id: int, *, with_verdict: bool = True) -> CampaignView:
+    """The verdict counts over all the images, which a caller that polls can do without."""
     campaign = find(session, Campaign, campaign_id)
     row = session.execute(BRIEFS.where(Campaign.id == campaign_id)).one()
     target, score, criterion = campaign.target, campaign.score, campaign.options.criterion
@@ -61,8 +63,12 @@ def campaign_view(session: Session, campaign_id: int) -> CampaignView:
         output=campaign.space.kind if campaign.space else None,
         notes=[*campaign.notes, *_findings(campaign)],
         measured_at=campaign.answered_at,
+        can_trust_labels=campaign.state == CampaignState.FAILED
+        and campaign.space is not None
+        and not campaign.steadiness.changed,
         noisy=campaign.steadiness.noisy,
         score_without_already_wrong=score * campaign.images / others if score is not None and others else None,
+        verdict=verdict_of(session, campaign) if with_verdict else None,
         next_submission_in=max(gate.opens_in(shut, target.spec, Action.SUBMIT, row.clock), 0)
         if campaign.submits
         else None,
@@ -91,12 +97,15 @@ def image_view(image: Image, norm: str) -> ImageView:
     return view
 
 
-def image_rounds(session: Session, rounds: Sequence[ImageRound], norm: str) -> list[ImageRoundView]:
+def image_rounds(
+    session: Session, rounds: Sequence[ImageRound], norm: str, *, logits: bool = True
+) -> list[ImageRoundView]:
     """Of one image, in order. Each round shows its smallest candidate that fooled the target, or else its first."""
     if not rounds:
         return []
     own = select(ObservationRow).filter_by(campaign_id=rounds[0].campaign_id, position=rounds[0].position)
     answered = own.where(ObservationRow.round.between(rounds[0].round, rounds[-1].round), ObservationRow.arrival >= 0)
+    answered = answered if logits else answered.options(defer(ObservationRow.logits))
     answers = defaultdict(list)
     for row in session.scalars(answered):
         answers[row.round].append(row)
@@ -104,7 +113,7 @@ def image_rounds(session: Session, rounds: Sequence[ImageRound], norm: str) -> l
     for each in rounds:
         columns = {name: getattr(each, name) for name in ("round", "phase", "epsilon", "kappa", "best_norm")}
         if answer := min(answers[each.round], key=_usefulness, default=None):
-            shown = ("norm", "margin", "prediction", "fooled", "substitute", "logits")
+            shown = ("norm", "margin", "prediction", "fooled", "substitute", *["logits"] * logits)
             columns |= {name: getattr(answer, name) for name in shown}
         if norm == "l2":
             columns |= {"l2": columns.get("norm"), "best_l2": each.best_norm}

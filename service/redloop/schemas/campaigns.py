@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from redloop.schemas.fields import Id, Name, RequestModel, ResponseModel, Seed
 from redloop.schemas.states import Action, CampaignState, Outcome, Owner, RoundState
-from redloop.schemas.verdicts import ADJUSTABLE, VerdictOptions
+from redloop.schemas.verdicts import ADJUSTABLE, CampaignVerdict, Radius, Share, VerdictOptions, Webhook
 from redloop_models.core.criteria import CriterionOptions
 from redloop_models.core.distances import DISTANCES, Distance
 from redloop_models.core.outputs import Output
@@ -21,6 +21,8 @@ DEFAULT_ROUNDS = 24
 # The registries' names, for flags, forms and the API's description.
 StrategyName: Any = Literal[tuple(STRATEGIES)]
 NormName: Any = Literal[tuple(DISTANCES)]
+
+Budget = Annotated[int, Field(ge=1, le=10_000_000)]
 
 
 class SearchOptions(BaseModel):
@@ -56,9 +58,7 @@ class Spending(RequestModel):
         le=100_000,
         description=f"The most rounds, the clean one included. Default: {DEFAULT_ROUNDS}, unless there is a budget",
     )
-    budget: int | None = Field(
-        None, ge=1, le=10_000_000, description="The most images to ask, the clean ones and the checks included"
-    )
+    budget: Budget | None = Field(None, description="The most images to ask, the clean ones and the checks included")
 
     @property
     def most_rounds(self) -> int | None:
@@ -70,6 +70,16 @@ class NewCampaign(Spending, CampaignOptions):
     dataset_id: Id
     target_id: Id
     surrogate_ids: list[Id] = Field([], max_length=16)
+    start_from: Id | None = Field(None, description="A campaign on the same images, whose examples are asked first")
+    webhook: Webhook | None = Field(
+        None, description="An address to tell when it finishes, fails or pauses. For admins, and never shown again"
+    )
+
+
+class NewReplay(RequestModel):
+    target_id: Id
+    name: Name | None = None
+    budget: Budget | None = Field(None, description="The most images to ask. Default: enough for a noisy target")
 
 
 class Extension(Spending):
@@ -83,7 +93,11 @@ class Extension(Spending):
 
 
 class CampaignChange(RequestModel):
-    submit: bool = Field(description="Whether to submit the best examples, where the target takes submissions")
+    """What is left out stays."""
+
+    submit: bool | None = Field(None, description="Whether to submit the best examples, where the target takes them")
+    radii: list[Radius] | None = Field(None, max_length=20, description="At which to report robust accuracy")
+    fail_under: Share | None = Field(None, description="The least robust accuracy that passes; null for no gate")
 
 
 class Cost(ResponseModel):
@@ -147,7 +161,10 @@ class CampaignView(CampaignBrief):
     at_goal: int = Field(description="Images whose own label is their goal")
     unconfirmed: int = Field(description="Images with a smaller example that does not count yet")
     score_without_already_wrong: float | None
+    verdict: CampaignVerdict | None = Field(description="Null while there is no score")
+    can_trust_labels: bool = Field(description="It failed on its labels, and can be resumed by trusting them")
     submits: bool
+    submission_problem: str | None
     submitted_score: float | None
     remote_score: float | None = Field(description="What the target made of that submission")
     next_submission_in: float | None = Field(description="Null when the target takes no submissions")
@@ -178,6 +195,7 @@ class ImageView(ResponseModel):
     shape: tuple[int, int, int] = Field(description="Channels, height, width")
     best_observation: int | None
     override: Override
+    overridden_by: str | None = None
 
 
 class ImageRoundView(ResponseModel):

@@ -8,6 +8,7 @@ from pydantic import Field
 from redloop.schemas.campaigns import CampaignOptions, Spending
 from redloop.schemas.fields import Name
 from redloop.schemas.inputs import Reading
+from redloop.schemas.verdicts import Webhook
 
 
 class RunSpec(Reading, Spending, CampaignOptions):
@@ -16,5 +17,9 @@ class RunSpec(Reading, Spending, CampaignOptions):
     name: Name | None = Field(None, description="Another name starts another campaign on the same inputs")
     surrogates: list[str] = Field(
         [], max_length=16, description="A published model, a file from `surrogate train`, or FILE.py:NAME"
+    )
+    start_from: Path | None = Field(None, description="A folder of results, whose examples are asked first")
+    webhook: Webhook | None = Field(
+        None, description="An address to tell when it finishes, fails or pauses. Default: REDLOOP_WEBHOOK"
     )
     out: Path = Field(Path("results"), description="The folder for the results")

@@ -1,8 +1,10 @@
-"""What a team wants to know of a campaign: accuracy at given radii."""
+"""What a team wants to know of a campaign: accuracy at given radii, and whether that is enough."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
+
+from redloop.schemas.fields import ResponseModel, http_url
 
 ADJUSTABLE = object()
 """Marks an option that may change while a campaign stays the same campaign."""
@@ -11,19 +13,97 @@ ADJUSTABLE = object()
 def _fraction(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    top, _, bottom = value.partition("/")
+    top, slash, bottom = value.partition("/")
     try:
-        return float(top) / float(bottom or 1)
+        return float(top) / float(bottom if slash else 1)
     except (ValueError, ZeroDivisionError):
         raise ValueError("write a radius like 0.3 or 8/255") from None
 
 
+def _share(value: Any) -> Any:
+    try:
+        share = float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else float(value)
+    except (TypeError, ValueError, OverflowError):
+        share = -1
+    if not 0 <= share <= 1:
+        raise ValueError("write a share from 0 to 1, like 0.6 or 60%")
+    return share
+
+
+def _callable(address: SecretStr) -> SecretStr:
+    return SecretStr(str(http_url(address.get_secret_value())))
+
+
+Webhook = Annotated[SecretStr, Field(max_length=2000), AfterValidator(_callable)]
 Radius = Annotated[
     float, Field(ge=0, le=1e4, allow_inf_nan=False), BeforeValidator(_fraction, json_schema_input_type=float | str)
 ]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share, json_schema_input_type=float | str)]
 
 
 class VerdictOptions(BaseModel):
     radii: Annotated[list[Radius], ADJUSTABLE] = Field(
         [], max_length=20, description="Report robust accuracy at this radius, such as 0.3 or 8/255. Repeatable"
     )
+    fail_under: Annotated[Share | None, ADJUSTABLE] = Field(
+        None, description="The least robust accuracy that passes, at every radius, such as 0.6"
+    )
+
+    @model_validator(mode="after")
+    def _gate_has_a_radius(self) -> Self:
+        if self.fail_under is not None and not self.radii:
+            raise ValueError("fail_under is a limit on robust accuracy, so give a radius too")
+        return self
+
+    def radii_shared_with(self, other: "VerdictOptions") -> list[float] | None:
+        """None if both name radii, and share none. A search for the smallest change answers for any radius."""
+        if self.radii and other.radii:
+            return [radius for radius in dict.fromkeys(self.radii) if radius in other.radii] or None
+        return list(dict.fromkeys(self.radii or other.radii))
+
+
+class Accuracy(ResponseModel):
+    accuracy: float = Field(description="A share of all the images")
+    low: float = Field(description="With `high`, Wilson's 95% interval for other images like these")
+    high: float
+    standing: int = Field(description="The images that count")
+
+
+class RobustAccuracy(Accuracy):
+    """Of the images that are right when clean, and have no confirmed example within the radius."""
+
+    radius: float
+    label: str = Field(examples=["8/255"])
+    levels: str | None = Field(description="The radius in levels of 255; null in L2 where the sizes are mixed")
+    still_falling: bool | None = Field(description="In the last quarter of the rounds; null until it has finished")
+    floor: float | None = Field(None, description="What a white-box campaign found at this radius")
+
+    def is_below(self, bar: float) -> bool:
+        return self.accuracy < bar - 1e-12  # 7% is not quite 0.07
+
+
+class MedianChange(ResponseModel):
+    norm: float
+    levels: str
+
+
+class WhiteBoxFloor(ResponseModel):
+    """A white-box campaign beside a black-box one, on the same images and model."""
+
+    campaign_id: int = Field(description="The other of the two")
+    score: float = Field(description="The white box's")
+    beaten: bool = Field(description="The black box did better, so the white-box figure is no floor")
+    remark: str
+
+
+class CampaignVerdict(ResponseModel):
+    sentences: tuple[str, str] = Field(description="What was found, and what to do next")
+    caveat: str
+    tone: Literal["good", "bad", "warn", "plain"]
+    shortfall: str | None = Field(description="Why the figures are no measurement of robustness, or not yet one")
+    passed: bool | None = Field(description="Null without `fail_under`. Never true with a shortfall")
+    clean: Accuracy
+    robust: list[RobustAccuracy] = Field(description="In the order of the radii")
+    median_change: MedianChange | None = Field(description="Of the images that a change has fooled")
+    still_falling: bool | None = Field(description="Any robust accuracy, or without radii the score")
+    white_box: WhiteBoxFloor | None

@@ -3,13 +3,14 @@
 import mimetypes
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from sqlalchemy import select
 
 from redloop.api.parameters import OPERATOR, Actor, FilterId, Paged, PathId, Search, TheStore, matching, named
+from redloop.reports import replays
 from redloop.reports.files import ExportName, export
 from redloop.reports.results import Results
-from redloop.resources import campaigns, surrogates, sweeps, targets, views
+from redloop.resources import campaigns, surrogates, sweeps, targets, verdicts, views
 from redloop.schemas.campaigns import (
     CallView,
     CampaignBrief,
@@ -19,11 +20,12 @@ from redloop.schemas.campaigns import (
     CurvePoint,
     Extension,
     NewCampaign,
+    NewReplay,
     RoundView,
 )
 from redloop.schemas.evaluations import SweepCost, SweepOptions
 from redloop.schemas.service import Page
-from redloop.schemas.states import Action, CampaignState, RoundState
+from redloop.schemas.states import Action, CampaignState, Role, RoundState
 from redloop.store import Store, find
 from redloop.store.tables import Call, Campaign, Round
 
@@ -57,10 +59,12 @@ def list_campaigns(
 
 
 @router.post("", status_code=201, dependencies=OPERATOR)
-def create_campaign(new: NewCampaign, store: TheStore, by: Actor) -> CampaignView:
+def create_campaign(new: NewCampaign, store: TheStore, by: Actor, request: Request) -> CampaignView:
     """It starts at once."""
+    if new.webhook is not None and not request.state.token.role.includes(Role.ADMIN):
+        raise HTTPException(403, "only an admin may name an address for redloop to call, such as a webhook")
     _refuse_local(store, new)
-    return get_campaign(campaigns.create(store, new, by=by), store)
+    return get_campaign(replays.start_campaign(store, new, by=by), store)
 
 
 @router.post("/cost")
@@ -84,8 +88,24 @@ def delete_campaign(campaign_id: PathId, store: TheStore, by: Actor) -> None:
 
 @router.patch("/{campaign_id}", dependencies=OPERATOR)
 def change_campaign(campaign_id: PathId, change: CampaignChange, store: TheStore, by: Actor) -> CampaignView:
-    campaigns.set_submitting(store, campaign_id, change.submit, by=by)
+    if question := change.model_dump(exclude_unset=True, exclude={"submit"}):
+        verdicts.change_question(store, campaign_id, question, by=by)
+    if change.submit is not None:
+        campaigns.set_submitting(store, campaign_id, change.submit, by=by)
     return get_campaign(campaign_id, store)
+
+
+@router.post("/{campaign_id}/replay", status_code=201, dependencies=OPERATOR)
+def replay_campaign(campaign_id: PathId, replay: NewReplay, store: TheStore, by: Actor) -> CampaignView:
+    """Start a campaign that sends this one's examples to a target, and nothing else."""
+    _refuse_local(store, new := replays.as_campaign(store, campaign_id, replay))
+    return get_campaign(replays.start_campaign(store, new, by=by), store)
+
+
+@router.post("/{campaign_id}/replay/cost")
+def replay_cost(campaign_id: PathId, replay: NewReplay, store: TheStore) -> Cost:
+    """At most. A steady target takes three answers an image or fewer."""
+    return campaign_cost(replays.as_campaign(store, campaign_id, replay), store)
 
 
 @router.post("/{campaign_id}/pause", dependencies=OPERATOR)

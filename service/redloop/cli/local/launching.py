@@ -4,68 +4,122 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
+from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 from sqlalchemy import select
 
+from redloop.cli.flags import Flags
 from redloop.cli.local.choosing import SurrogateChoice, choose_surrogates
 from redloop.cli.local.connecting import Connection
 from redloop.errors import BadInput, Conflict
-from redloop.resources import campaigns, datasets, targets, views
+from redloop.reports import replays
+from redloop.reports.archive import ARCHIVE, Archive
+from redloop.resources import campaigns, datasets, targets, verdicts, views, webhooks
 from redloop.resources.retraining import answers_as_before
 from redloop.rounds.scheduler import Scheduler
 from redloop.schemas.campaigns import CampaignOptions, CampaignView, NewCampaign, Spending
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.states import CampaignState
+from redloop.schemas.verdicts import VerdictOptions
 from redloop.store import Store
-from redloop.store.tables import Campaign
+from redloop.store.tables import Campaign, Dataset
+from redloop_models.core.pictures import to_levels
 from redloop_models.images import ImageSet
+from redloop_models.images.image_set import Selection, SpooledImages
 
 _LOOK_SECONDS = 0.2
 
 
-def surrogates_for(spec: RunSpec, images: ImageSet, connection: Connection) -> list[SurrogateChoice]:
+def surrogates_for(
+    spec: RunSpec, images: ImageSet, connection: Connection, *, here: bool = False
+) -> list[SurrogateChoice]:
     if spec.strategy == "white-box":
         if spec.surrogates:
             raise BadInput("--strategy white-box works on the target itself, and takes no --surrogate")
         return [connection.white_box(np.asarray(images[0])[None])]
-    return choose_surrogates(spec.surrogates, Counter(images.shapes).most_common(1)[0][0])
+    return choose_surrogates(spec.surrogates, Counter(images.shapes).most_common(1)[0][0], here=here)
+
+
+def replay_spec(saved: Archive, results: Path, connection: Connection, given: Flags) -> RunSpec:
+    options = replays.replay_options(
+        saved.manifest, eight_bit_target=connection.eight_bit or connection.target.eight_bit
+    )
+    named = {"images": results, "start_from": results, "name": f"Replay of {saved.manifest.name}"[:200]}
+    return RunSpec.model_validate(options | named | given)
+
+
+def saved_images(saved: Archive) -> ImageSet:
+    manifest = saved.manifest
+    originals = map(saved.as_read, range(count := len(manifest.findings)))
+    return ImageSet(
+        pixels=SpooledImages(map(to_levels, originals), count) if manifest.from_pictures else np.stack([*originals]),
+        **{name: value for name, value in manifest.catalogue if name != "shapes"},
+        selection=Selection(**manifest.details.model_dump(exclude={"classes"})),
+        from_pictures=manifest.from_pictures,
+        notes=manifest.notes,
+    )
+
+
+def protect_starts(spec: RunSpec) -> None:
+    if spec.start_from and spec.start_from.resolve() in (spec.out.resolve(), spec.out.resolve() / ARCHIVE):
+        raise BadInput(f"the new results would overwrite the saved examples in {spec.out}; choose another --out")
 
 
 def find_or_create(
-    store: Store,
-    spec: RunSpec,
-    images: ImageSet,
-    members: list[SurrogateChoice],
-    connection: Connection,
-    *,
-    starts: campaigns.Starts | None = None,
-    starts_digest: str = "",
+    store: Store, spec: RunSpec, images: ImageSet, members: list[SurrogateChoice], connection: Connection
 ) -> int:
-    with FileLock(store.settings.home / "run.lock"):
-        dataset = datasets.find_or_add(store, spec.images.absolute().name or "images", images)
-        target = targets.find_or_register(store, connection.target, transient=connection.transient)
-        options = spec.model_dump(include={*CampaignOptions.model_fields, *Spending.model_fields})
-        options["eight_bit"] = connection.eight_bit or spec.eight_bit
-        wanted = NewCampaign(**options, name=spec.name, dataset_id=dataset.id, target_id=target.id)
+    if spec.strategy == "replay" and spec.start_from is None:
+        raise BadInput("a replay needs saved examples: use `redloop replay RESULTS`")
+    with closing(Archive.at(spec.start_from)) if spec.start_from else nullcontext() as saved:
+        starts = saved and replays.starts_from(saved, images.__getitem__, len(images))
+        with FileLock(store.settings.home / "run.lock"):
+            dataset = datasets.find_or_add(store, spec.images.absolute().name or "images", images)
+            target = targets.find_or_register(store, connection.target, transient=connection.transient)
+            options = spec.model_dump(include={*CampaignOptions.model_fields, *Spending.model_fields})
+            options["eight_bit"] = connection.eight_bit or spec.eight_bit
+            wanted = NewCampaign(**options, name=spec.name, dataset_id=dataset.id, target_id=target.id)
 
-        identifying = {"name", *CampaignOptions.model_fields} - CampaignOptions.adjustable()
-        essence = spec.model_dump_json(include=identifying, exclude_defaults=True)
-        identity = f"{dataset.digest} {connection.identity} {essence} {[each.identity for each in members]}"
-        fingerprint = hashlib.sha256(f"{identity}{starts_digest}".encode()).hexdigest()
-        with store.read() as session:
-            known = session.scalar(select(Campaign).filter_by(fingerprint=fingerprint))
-        if known is not None and connection.model and not answers_as_before(store, known.id, connection.model):
-            campaigns.retire(store, known.id)
-        elif known is not None:
-            for member, surrogate_id in zip(members, known.surrogate_ids, strict=True):
-                member.take_up(store, surrogate_id)
-            campaigns.take_up(store, known.id, wanted)
-            return known.id
-        wanted.surrogate_ids = [member.register(store) for member in members]
-        return campaigns.create(store, wanted, fingerprint=fingerprint, starts=starts)
+            fingerprint = _fingerprint(spec, dataset, members, connection, saved)
+            if (campaign_id := _taken_up(store, fingerprint, wanted, members, connection)) is None:
+                wanted.surrogate_ids = [member.register(store) for member in members]
+                campaign_id = campaigns.create(store, wanted, fingerprint=fingerprint, starts=starts)
+    if saved:
+        replays.note_conversion(store, campaign_id, saved.manifest)
+    webhooks.set_address(store, campaign_id, spec.webhook)
+    return campaign_id
+
+
+def _fingerprint(
+    spec: RunSpec, dataset: Dataset, members: list[SurrogateChoice], connection: Connection, saved: Archive | None
+) -> str | None:
+    """None for a replay, which is never taken for an earlier one."""
+    if spec.strategy == "replay":
+        return None
+    identifying = {"name", *CampaignOptions.model_fields} - CampaignOptions.adjustable()
+    essence = spec.model_dump_json(include=identifying, exclude_defaults=True)
+    identity = f"{dataset.digest} {connection.identity} {essence} {[each.identity for each in members]}"
+    return hashlib.sha256(f"{identity}{saved.version if saved else ''}".encode()).hexdigest()
+
+
+def _taken_up(
+    store: Store, fingerprint: str | None, wanted: NewCampaign, members: list[SurrogateChoice], connection: Connection
+) -> int | None:
+    with store.read() as session:
+        known = session.scalar(select(Campaign).filter_by(fingerprint=fingerprint)) if fingerprint else None
+    if known is None:
+        return None
+    if connection.model and not answers_as_before(store, known.id, connection.model):
+        campaigns.retire(store, known.id)
+        return None
+    for member, surrogate_id in zip(members, known.surrogate_ids, strict=True):
+        member.take_up(store, surrogate_id)
+    question = wanted.model_dump(include=set(VerdictOptions.model_fields))
+    verdicts.change_question(store, known.id, question, by=campaigns.COMMAND_LINE)
+    campaigns.take_up(store, known.id, wanted)
+    return known.id
 
 
 def drive(store: Store, campaign_id: int, show: Callable[[CampaignView], object]) -> bool:
@@ -73,7 +127,7 @@ def drive(store: Store, campaign_id: int, show: Callable[[CampaignView], object]
     with Scheduler(store, only_campaign=campaign_id).running():
         try:
             while True:
-                show(campaign := view(store, campaign_id))
+                show(campaign := view(store, campaign_id, with_verdict=False))
                 if campaign.state != CampaignState.RUNNING:
                     return False
                 time.sleep(_LOOK_SECONDS)
@@ -81,10 +135,10 @@ def drive(store: Store, campaign_id: int, show: Callable[[CampaignView], object]
             return True
         finally:
             with suppress(Conflict):  # or a server on this home would go on spending queries
-                if view(store, campaign_id).state == CampaignState.RUNNING:
+                if view(store, campaign_id, with_verdict=False).state == CampaignState.RUNNING:
                     campaigns.pause(store, campaign_id)
 
 
-def view(store: Store, campaign_id: int) -> CampaignView:
+def view(store: Store, campaign_id: int, *, with_verdict: bool = True) -> CampaignView:
     with store.snapshot() as session:
-        return views.campaign_view(session, campaign_id)
+        return views.campaign_view(session, campaign_id, with_verdict=with_verdict)

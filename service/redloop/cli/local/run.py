@@ -10,11 +10,11 @@ from redloop.cli.campaign_file import run_spec, target_flags
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.local import launching
 from redloop.cli.local.connecting import Connection, connect
-from redloop.cli.progress import Progress, describe_cost
+from redloop.cli.progress import Progress, describe_cost, exit_status, print_verdict
 from redloop.errors import Conflict
 from redloop.reports.files import write_all
 from redloop.reports.results import Results
-from redloop.resources import views
+from redloop.resources import views, webhooks
 from redloop.schemas.campaigns import CampaignView
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.states import CampaignState
@@ -43,7 +43,7 @@ _MENDS = {
 def run(source: Source, options: Flags, target: Flags) -> None:
     """Run a campaign. The same command again resumes it, and with more rounds or budget continues it.
 
-    The target's key, if it needs one, is read from REDLOOP_TARGET_KEY.
+    The target's key, if it needs one, is read from REDLOOP_TARGET_KEY. Exits 3 if it fails --fail-under.
     """
     settings, spec = Settings(), run_spec(source, options, target)
     with connect(settings, spec.target) as connection:
@@ -51,7 +51,10 @@ def run(source: Source, options: Flags, target: Flags) -> None:
 
 
 def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection: Connection) -> None:
+    if spec.webhook is None and settings.webhook is not None:
+        spec = RunSpec.model_validate(dict(spec) | {"webhook": settings.webhook})
     members = launching.surrogates_for(spec, images, connection)
+    launching.protect_starts(spec)
     reading.require_writable(spec.out)
     store = Store(settings)
     campaign_id = launching.find_or_create(store, spec, images, members, connection)
@@ -64,15 +67,20 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
     with LocalWorker(settings, only_campaign=campaign_id) as worker, Progress() as progress:
         interrupted = launching.drive(store, campaign_id, lambda seen: (progress.show(seen), worker.keep_alive()))
     campaign = launching.view(store, campaign_id)
+    try:
+        if campaign.verdict is not None:
+            written = write_all(Results(store, campaign_id), spec.out)
+            _print_figures(campaign, is_old=campaign.answered == answered and not connection.transient)
+            print_verdict(campaign.verdict)
+            print(f"Wrote {', '.join(written)} to {spec.out}")
+    finally:
+        webhooks.announce(store, campaign_id)
     if campaign.state == CampaignState.FAILED:
         raise Conflict(_with_mend(campaign.problem))
-    if campaign.score is not None:
-        written = write_all(Results(store, campaign_id), spec.out)
-        _print_figures(campaign, is_old=campaign.answered == answered and not connection.transient)
-        print(f"Wrote {', '.join(written)} to {spec.out}")
-    if campaign.state == CampaignState.FINISHED and campaign.score is not None:
-        return
+    if campaign.state == CampaignState.FINISHED and campaign.verdict is not None:
+        raise typer.Exit(exit_status(campaign))
     again = " The same command resumes it." if campaign.state == CampaignState.PAUSED and cost.pictures else ""
+    again *= spec.strategy != "replay"
     reason = "" if interrupted or not campaign.problem else f" {_with_mend(campaign.problem)}"
     typer.echo(f"The campaign is {campaign.state}.{reason}{'' if 'same command' in reason else again}", err=True)
     raise typer.Exit(130 if interrupted else 1 if campaign.queries else 2)

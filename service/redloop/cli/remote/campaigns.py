@@ -7,11 +7,12 @@ import typer
 
 from redloop.cli.campaign_file import with_goal
 from redloop.cli.flags import Flags, flags_from
+from redloop.cli.local.replay import DifferentAttacks, write_page
 from redloop.cli.local.sweep import Yes, agreed, sweep_flags
-from redloop.cli.progress import Progress
+from redloop.cli.progress import GATE_FAILED, Progress, exit_status, print_comparison, print_verdict
 from redloop.cli.remote.connection import AsJson, Limit, group, print_rows, server
-from redloop.reports.files import export_names
-from redloop.schemas.campaigns import CampaignView, NewCampaign, Override
+from redloop.reports.files import export_names, write_files
+from redloop.schemas.campaigns import CampaignView, NewCampaign, NewReplay, Override
 from redloop.schemas.evaluations import SweepOptions
 from redloop.schemas.states import CampaignState
 from redloop_models.core.standing import Phase
@@ -45,12 +46,35 @@ def show(campaign: int) -> None:
 
 @app.command()
 def watch(campaign: int) -> None:
-    """Show live progress until it stops. Exits 1 unless it finished."""
+    """Show live progress until it stops. Exits 1 unless it finished, and 3 if it failed its gate."""
     with Progress() as progress:
         for seen in server().watch(campaign):
             progress.show(seen)
     _say(seen)
-    raise typer.Exit(seen.state != CampaignState.FINISHED)
+    if seen.verdict is not None:
+        print_verdict(seen.verdict)
+    raise typer.Exit(exit_status(seen))
+
+
+@app.command()
+@flags_from(NewReplay, into="wanted", rename={"target_id": "target"})
+def replay(campaign: int, wanted: Flags) -> None:
+    """Start a campaign that sends this one's examples to a target. Prints its id."""
+    print(server().replay(campaign, **dict(NewReplay.model_validate(wanted))).id)
+
+
+@app.command()
+def compare(
+    old: int,
+    new: int,
+    out: Annotated[Path, typer.Option(help="The page to write, or a folder for it")] = Path("comparison.html"),
+    different_attacks: DifferentAttacks = False,
+) -> None:
+    """Tell whether the new campaign's model is worse than the old one's. Exits 3 if it is, beyond chance."""
+    client = server()
+    print_comparison(comparison := client.compare(old, new, different_attacks=different_attacks))
+    write_page(client.comparison_page(old, new, different_attacks=different_attacks), out)
+    raise typer.Exit(GATE_FAILED if comparison.outcome == "worse" else 0)
 
 
 @app.command()
@@ -110,9 +134,7 @@ def export(campaign: int, out: Annotated[Path, typer.Option(help="The folder to 
     """Download the files that `redloop run` writes."""
     client = server()
     files = {name: client.export(campaign, name) for name in export_names(client.campaign(campaign))}
-    out.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (out / name).write_bytes(content)
+    write_files(out, list(files), lambda name, file: file.write(files[name]))
     print(f"Wrote {', '.join(files)} to {out}")
 
 

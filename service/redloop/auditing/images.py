@@ -1,0 +1,88 @@
+"""Images that are already in memory, read by the same rules as files."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from redloop.errors import BadInput, as_bad_input
+from redloop.schemas.inputs import Reading
+from redloop_models.core.pictures import Picture
+from redloop_models.images import ImageSet, PictureFile, ReadOptions, read_images
+from redloop_models.images.array_files import StoredArray
+from redloop_models.images.arrays import read_arrays
+from redloop_models.images.folders import decode_all
+from redloop_models.images.image_set import MIN_SIDE, shown
+
+
+def image_set(images: Any, labels: Any, reading: Reading) -> ImageSet:
+    with as_bad_input():
+        if isinstance(images, str | Path):
+            if labels is not None:
+                raise BadInput("a path brings its own labels; to give them yourself, pass a list of the files")
+            return read_images(images, **reading.reader_options)
+        options = ReadOptions(**reading.reader_options)
+        if not isinstance(images, list | tuple):
+            return _from_arrays(_array(images), labels, options)
+        if not any(isinstance(each, str | Path | Image.Image) for each in images):
+            arrays = [_array(each) for each in images]
+            if len({(each.shape, each.dtype) for each in arrays}) == 1:
+                return _from_arrays(np.stack(arrays), labels, options)
+        return _from_pictures(images, labels, options)
+
+
+def _array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # a torch tensor, on any device
+        return (value.float() if value.is_floating_point() else value).numpy(force=True)
+    if isinstance(value, list | tuple):
+        return np.array([_array(each) for each in value])
+    array = np.asarray(value)
+    return np.array(array.tolist()) if array.dtype.hasobject and array.ndim == 1 else array  # as pandas holds text
+
+
+def _from_arrays(images: np.ndarray, labels: Any, options: ReadOptions) -> ImageSet:
+    if images.ndim == 0:
+        raise BadInput("the images must be an array, a tensor, a list of pictures or a path")
+    arrays = {"images": images} | ({} if labels is None else {"labels": _array(labels)})
+    stored = {name: StoredArray(array.shape, partial(_rows, array)) for name, array in arrays.items()}
+    return read_arrays(stored, options)
+
+
+def _rows(array: np.ndarray, rows: Sequence[int] | None) -> np.ndarray:
+    return array if rows is None else array[list(rows)]
+
+
+def _from_pictures(pictures: Sequence[Any], labels: Any, options: ReadOptions) -> ImageSet:
+    """Each keeps its size. Blanks stand in for them while the labels are read and the sample is chosen."""
+    blanks = np.zeros((len(pictures), 1, MIN_SIDE, MIN_SIDE), np.float32)
+    chosen = _from_arrays(blanks, labels, replace(options, size=None))
+    files = [_file(pictures[position], position, options) for position in chosen.ids]
+    pixels, notes = decode_all(files, options)
+    return ImageSet(
+        pixels=pixels,
+        ids=chosen.ids,
+        names=[shown(file.name) for file in files],
+        labels=chosen.labels,
+        class_names=chosen.class_names,
+        labelling=chosen.labelling,
+        selection=chosen.selection,
+        from_pictures=True,
+        notes=chosen.notes + notes,
+    )
+
+
+def _file(picture: Any, position: int, options: ReadOptions) -> PictureFile:
+    if isinstance(picture, str | Path):
+        if not Path(picture).is_file():
+            raise BadInput(f"{picture}: there is no such file")
+        return PictureFile(Path(picture).name, partial(io.FileIO, picture))
+    if isinstance(picture, Image.Image):
+        picture.save(content := io.BytesIO(), "TIFF", exif=picture.getexif())  # it holds every mode
+        return PictureFile(str(position), partial(io.BytesIO, content.getvalue()))
+    pixels = _from_arrays(_array(picture)[None], None, ReadOptions(bit_depth=options.bit_depth))[0]
+    return PictureFile(str(position), partial(io.BytesIO, Picture(pixels).file()))

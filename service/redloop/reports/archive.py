@@ -1,0 +1,158 @@
+"""campaign.zip: a campaign's originals, examples and findings, for a replay or a comparison on any machine.
+
+manifest.json                     a `Manifest`
+originals/00000.png or .npy       each image as it was read
+examples/00000.png, .jpg or .npy  the very picture that was sent, where there is one
+"""
+
+import hashlib
+import io
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Final, Literal, Protocol, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, Field, model_validator
+
+from redloop.errors import BadInput, one_line
+from redloop.resources.datasets import Catalogue
+from redloop.resources.fit import MAX_IMAGES
+from redloop.schemas.campaigns import CampaignOptions
+from redloop.schemas.inputs import DatasetDetails
+from redloop_models.core.pictures import Medium, Picture, from_levels
+
+ARCHIVE: Final = "campaign.zip"
+
+_MANIFEST = "manifest.json"
+_LARGEST_MANIFEST = 64 * 2**20
+_MOST_VALUES = 3 * 64_000_000  # in one picture
+
+
+class Finding(BaseModel):
+    digest: str = Field(description="Of its original, by which it is paired")
+    right: bool
+    norm: float | None = Field(description="Of its confirmed example")
+    has_entry: bool = Field(description="An example or a substitute is saved")
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    name: str
+    options: CampaignOptions
+    allowed: int = Field(description="The pictures that it could ask")
+    had_starts: bool
+    jpeg: bool
+    shortfall: str | None
+    catalogue: Catalogue
+    from_pictures: bool
+    notes: list[str]
+    details: DatasetDetails
+    findings: list[Finding] = Field(min_length=1, max_length=MAX_IMAGES)
+
+    @model_validator(mode="after")
+    def _one_entry_an_image(self) -> Self:
+        own = self.catalogue
+        if {len(each) for each in (own.ids, own.names, own.shapes, own.labels or own.ids)} != {len(self.findings)}:
+            raise ValueError("its lists differ in length")
+        if max(map(math.prod, own.shapes)) > _MOST_VALUES:
+            raise ValueError("it names a picture that is too large")
+        return self
+
+
+class Findings(Protocol):
+    """What a campaign found, in its store or in its archive."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+    def as_read(self, position: int) -> np.ndarray: ...
+    def entry(self, position: int) -> Picture | None: ...
+
+
+def digest_of(pixels: np.ndarray) -> str:
+    return hashlib.sha256(f"{pixels.shape}".encode() + pixels.tobytes()).hexdigest()[:32]
+
+
+def write_archive(findings: Findings, file: BinaryIO) -> None:
+    manifest = findings.manifest
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest.model_dump_json(), zipfile.ZIP_DEFLATED)
+        for position in range(len(manifest.findings)):
+            pictures = {"originals": Picture(findings.as_read(position)), "examples": findings.entry(position)}
+            for folder, picture in pictures.items():
+                if picture is not None:
+                    suffix, content = _without_loss(picture)
+                    archive.writestr(zipfile.ZipInfo(f"{folder}/{position:05d}.{suffix}"), content)
+
+
+def _without_loss(picture: Picture) -> tuple[str, bytes]:
+    if picture.jpeg or np.array_equal(Medium(eight_bit=True).original(picture.pixels), picture.pixels):
+        return "jpg" if picture.jpeg else "png", picture.file()
+    np.save(content := io.BytesIO(), np.ascontiguousarray(picture.pixels, np.float32))
+    return "npy", content.getvalue()
+
+
+class Archive:
+    """Reads one. It may come from anywhere, so nothing larger than its manifest allows is unpacked."""
+
+    def __init__(self, file: Path | BinaryIO) -> None:
+        self._name = str(file) if isinstance(file, Path) else ARCHIVE
+        with self._checked():
+            self._zip = zipfile.ZipFile(file)
+            self._members = {each.filename.rpartition(".")[0]: each for each in self._zip.infolist()}
+            self.manifest = Manifest.model_validate_json(self._read("manifest", _LARGEST_MANIFEST))
+
+    @classmethod
+    def at(cls, results: Path) -> Self:
+        """From a folder of results, or the file itself."""
+        path = results / ARCHIVE if results.is_dir() else results
+        if path.is_file():
+            return cls(path)
+        if (results / "summary.json").is_file():
+            raise BadInput(f"{results} has no {ARCHIVE}. The `redloop run` that wrote it adds one when it is run again")
+        raise BadInput(f"{results} is not a folder of results: there is no {ARCHIVE} there")
+
+    @property
+    def version(self) -> str:
+        """Differs where the examples do."""
+        sums = [(name, each.CRC) for name, each in sorted(self._members.items()) if name != "manifest"]
+        return hashlib.sha256(repr(sums).encode()).hexdigest()
+
+    def close(self) -> None:
+        self._zip.close()
+
+    def as_read(self, position: int) -> np.ndarray:
+        return self._picture("originals", position).pixels
+
+    def entry(self, position: int) -> Picture | None:
+        return self._picture("examples", position) if self.manifest.findings[position].has_entry else None
+
+    def _picture(self, folder: str, position: int) -> Picture:
+        stem, shape = f"{folder}/{position:05d}", self.manifest.catalogue.shapes[position]
+        with self._checked():
+            content, name = self._read(stem, 4 * math.prod(shape) + 2**16), self._members[stem].filename
+            if name.endswith(".npy"):
+                pixels = np.load(io.BytesIO(content), allow_pickle=False)
+            elif (opened := Image.open(io.BytesIO(content), formats=["PNG", "JPEG"])).size == (shape[2], shape[1]):
+                pixels = from_levels(np.atleast_3d(np.asarray(opened)).transpose(2, 0, 1))
+            else:
+                raise ValueError(f"{name} is of another size than its image")
+            if (pixels.shape, pixels.dtype) != (shape, np.float32) or not 0 <= pixels.min() <= pixels.max() <= 1:
+                raise ValueError(f"{name} does not hold its image's pixels")
+        return Picture(pixels, content if name.endswith(".jpg") else None)
+
+    def _read(self, stem: str, most: int) -> bytes:
+        if (member := self._members.get(stem)) is None or member.file_size > most:
+            raise ValueError(f"{stem} is missing or too large")
+        return self._zip.read(member)
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # decoders raise all kinds
+            cause = one_line(error, 150)
+            raise BadInput(f"{self._name} is damaged, or was not written by this redloop ({cause})") from error

@@ -1,0 +1,82 @@
+import json
+import logging
+
+import numpy as np
+import pytest
+
+from redloop.client import NewCampaign, ServerError
+from redloop.resources import campaigns, webhooks
+from support.driving import drive, start_campaign, wait_for
+from support.target import KEY, sample_images
+
+SECRET = "T0ken0fTheH00k"
+
+
+@pytest.fixture
+def run(command, mock, service, monkeypatch, tmp_path):
+    monkeypatch.setenv("REDLOOP_TARGET_KEY", KEY)
+    monkeypatch.setenv("REDLOOP_WEBHOOK", f"{service.url}/hook/{SECRET}?sig={SECRET}")
+    monkeypatch.setattr(webhooks, "_PAUSES", (0, 0, 0))
+
+    def run(shift=0, *more):
+        pixels, labels = sample_images()
+        np.savez(tmp_path / "images.npz", images=pixels, labels=(labels + shift) % 4)
+        target = ["--target", mock.url, "--task", "task", "--query-every", 0, "--no-submit"]
+        return command("run", "images.npz", *target, "--rounds", 1, *more)
+
+    return run
+
+
+def test_it_is_told_of_each_ending_and_no_secret_is_kept_or_sent(run, mock, service, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG)
+    ended = [run(0, "--name", "<!channel>"), run(1)]
+    mock.key = "another"  # its refusal echoes ours
+    ended.append(run(0, "--name", "refused"))
+
+    assert [message["state"] for _, _, message in service.hooks] == ["finished", "failed", "paused"]
+    path, _, finished = service.hooks[0]
+    assert (path, finished["verdict"]["clean"]["accuracy"]) == (f"/hook/{SECRET}?sig={SECRET}", 1)
+    assert "&lt;!channel&gt;" in finished["text"]
+    assert KEY not in json.dumps(service.hooks)
+    assert SECRET not in f"{ended} {caplog.text}"
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(("statuses", "calls", "warned"), [([307], 1, True), ([503], 2, False), ([500] * 9, 3, True)])
+def test_a_failing_webhook_is_not_followed_and_spoils_nothing(run, service, caplog, statuses, calls, warned):
+    service.hook_statuses = statuses
+    assert run()[0] == 0
+    assert [path.partition("?")[0] for path, _, _ in service.hooks] == [f"/hook/{SECRET}"] * calls
+    assert ("Could not tell the webhook" in caplog.text) == warned
+
+
+def test_a_bad_address_is_refused_without_being_repeated(run, mock):
+    status, said = run(0, "--webhook", f"hooks/{SECRET}")
+    assert (status, "webhook" in said, SECRET in said, mock.queries) == (2, True, False, [])
+
+
+def test_on_a_server_only_an_admin_names_it_and_the_tick_calls_it(store, mock, service, client_as):
+    campaigns.cancel(store, first := start_campaign(store, mock, target={"submit": False}))
+    admin = client_as(store)
+    ids = admin.campaign(first).model_dump(include={"dataset_id", "target_id"})
+    new = NewCampaign(**ids, rounds=1, webhook=f"{service.url}/hook/{SECRET}")
+    with pytest.raises(ServerError, match="only an admin"):
+        client_as(store, "operator").create_campaign(new)
+
+    campaign_id = admin.create_campaign(new).id
+    assert not service.hooks
+
+    def tick_until(hooks):
+        drive(store, campaign_id, lambda _: len(service.hooks) >= hooks, calls=hooks == 3)
+
+    for hooks in (1, 2):
+        admin.pause(campaign_id)
+        tick_until(hooks)
+        admin.resume(campaign_id)
+        drive(store, campaign_id, lambda _: True, calls=False)
+    tick_until(3)
+    drive(store, campaign_id)
+    assert [message["state"] for _, _, message in service.hooks] == ["paused", "paused", "finished"]
+    events = wait_for(lambda: admin._http.get("events").text)
+    assert "Told the webhook" in events
+    assert SECRET not in events + admin.campaign(campaign_id).model_dump_json()
