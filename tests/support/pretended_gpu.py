@@ -10,7 +10,6 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 _REAL_GENERATOR = torch.Generator
@@ -120,7 +119,10 @@ def _moved(name, args, kwargs):
 
 
 def _tensors(nested):
-    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
+    if isinstance(nested, Tensor):
+        return [nested]
+    parts = nested.values() if isinstance(nested, dict) else nested if isinstance(nested, tuple | list) else ()
+    return [tensor for part in parts if not isinstance(part, int | float) for tensor in _tensors(part)]
 
 
 def _is_gpu(device):

@@ -3,23 +3,29 @@
 import io
 import shutil
 from copy import deepcopy
+from itertools import product
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from sqlalchemy import select
 from torch import nn
 
+from redloop.cli.local.connecting import connect
 from redloop.resources import files, surrogates
 from redloop.schemas.jobs import REQUEST
+from redloop.settings import Settings
 from redloop.store.tables import File, Job
 from redloop_models.core.strategies import STRATEGIES, make_strategy
 from redloop_models.devices import choose_device
+from redloop_models.forensics.attribution.autoencoders import Autoencoder, Layout
 from redloop_models.solvers import Problem, minimum_norm
 from redloop_models.strategies import run_locally
 from redloop_models.surrogates import Surrogate, train_native
+from redloop_workers.surrogates import load_surrogate
 from redloop_workers.worker import Worker
-from support.detection import write_scenes
+from support.detection import CATEGORIES, write_scenes
 from support.pictures import write_data_set
 from support.pretended_gpu import GPU, DevicesMet, pretended_gpu
 from support.survival import photograph, write_classifier
@@ -105,7 +111,7 @@ def test_each_strategy(gpu, strategy, campaign):
 
 class Jobs:
     def __init__(self, store):
-        self.store, self.kinds = store, set()
+        self.store = store
 
     def upload(self, path):
         path = Path(shutil.make_archive(path, "zip", path)) if path.is_dir() else path
@@ -130,23 +136,44 @@ def jobs(laptop):
     return Jobs(laptop)
 
 
-@pytest.mark.parametrize(
-    ("task", "options"), [("watermark", {"dual_stream": False}), ("attribution", {"backbone": "scratch", "epochs": 1})]
-)
-def test_forensic_jobs(jobs, tmp_path, task, options):
-    write_data_set(tmp_path / "data")
+def train_and_score(jobs, task, images, **options):
+    model = jobs.run(f"{task}-train", images=images, epochs=1, **options).id
+    for verb in ("predict", "evaluate"):
+        jobs.run(f"{task}-{verb}", images=images, model=model)
+
+
+def test_watermarks(jobs, tmp_path, monkeypatch, gpu):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda _, pretrained, **options: create("test_efficientnet", **options))
+    write_data_set(tmp_path / "data", 13)
+    shutil.rmtree(tmp_path / "data/train/rows")
+    shutil.rmtree(tmp_path / "data/val/rows")
+    train_and_score(jobs, "watermark", jobs.upload(tmp_path / "data"), dual_stream=True)
+
+
+def test_attribution(jobs, tmp_path, gpu):
+    write_data_set(tmp_path / "data", 4)
+    (tmp_path / "data/test/broken.png").unlink()
+    autoencoder = Autoencoder(Layout(kind="rar", widths=(32, 32, 32), blocks=1, latent=4, codes=16))
+    torch.save(autoencoder.state_dict(), tmp_path / "rar.bin")
     images = jobs.upload(tmp_path / "data")
-    with pretended_gpu():
-        model = jobs.run(f"{task}-train", images=images, **options).id
-        for verb in ("predict", "evaluate"):
-            jobs.run(f"{task}-{verb}", images=images, model=model)
+    source = {"kind": "rar", "label": "rows", "checkpoint": jobs.upload(tmp_path / "rar.bin")}
+    train_and_score(jobs, "attribution", images, backbone="scratch", autoencoders=[source], photos=images)
 
 
-def test_dag(jobs, detector_file, tmp_path, gpu):
+def test_dag(jobs, detector_file, tmp_path):
+    from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
+
+    backbone = ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "d_model": 32}
+    config = DetrConfig(backbone_config=backbone, id2label=dict(enumerate(CATEGORIES.values())), init_std=0.2, **sizes)
+    for part in (DetrForObjectDetection(config), DetrImageProcessor()):
+        part.save_pretrained(tmp_path / "detr")
     images, annotations = map(jobs.upload, write_scenes(tmp_path, 2))
-    for method in ("quick", "paper"):
-        model = jobs.upload(detector_file)
-        jobs.run("dag", images=images, annotations=annotations, model=model, size=64, steps=3, method=method)
+    for model, method in product(map(jobs.upload, (detector_file, tmp_path / "detr")), ("quick", "paper")):
+        with pretended_gpu() as gpu:
+            jobs.run("dag", images=images, annotations=annotations, model=model, size=64, steps=2, method=method)
+        assert gpu.operations
 
 
 def test_survival_and_its_photographs(jobs, tmp_path, gpu):
@@ -163,3 +190,10 @@ def test_training_and_loading_a_surrogate(jobs, gpu):
     weights = train_native(torch.rand(4, 3, 8, 8), torch.arange(4) % 2, architecture="resnet8", epochs=2)
     surrogates.add(jobs.store, "own", io.BytesIO(weights))
     jobs.work(1)
+
+
+def test_a_local_target_and_its_white_box(jobs, gpu):
+    network, images = small_network(3).on(GPU), torch.rand(2, 3, 16, 16)
+    with connect(Settings(), {"url": network, "range": "-1..1"}) as connection:
+        mirror = load_surrogate(jobs.store, connection.white_box(images.numpy()).register(jobs.store)).on(GPU)
+        torch.testing.assert_close(mirror(images.to(GPU)).cpu().numpy(), connection.model(images.numpy()).logits)
