@@ -7,7 +7,7 @@ import ssl
 import tempfile
 from functools import cache
 from importlib.metadata import version
-from urllib.parse import unquote, urlencode
+from urllib.parse import quote_plus, urlencode
 
 import httpcore
 import httpx
@@ -32,24 +32,7 @@ class Credentials:
         placed = any(KEY in text for _, text in values)
         self._adds_key = not placed or any((spec.auth_header, spec.auth_param, spec.username, spec.token_url))
 
-        # No server sees the client's private key, so none can echo it.
-        hidden = [
-            (name, secrets.fill(text)) for name, text in values if text in secrets.hidden and text != spec.client_key
-        ]
-        hidden += [
-            (name, part) for name, text in hidden for part in re.split(r"[ :;=]+", unquote(text)) if _is_token(part)
-        ]
-        self.known_secrets = {text for name, text in hidden if looks_secret(name, text)} | {secrets.key or ""}
-        self.known_secrets = {
-            text for text in self.known_secrets if len(text) >= _SHORTEST_HIDDEN or text == secrets.key
-        }
-        self.possible_secrets = self.known_secrets | {text for _, text in hidden if len(text) >= _SHORTEST_HIDDEN}
-        if spec.username:
-            self._basic = basic_login(secrets.fill(spec.username), secrets.key or "")
-            self.known_secrets.add(self._basic)
-        if login := self._proxy_login():
-            self.known_secrets |= {login[1], basic_login(*login)}
-        self.possible_secrets |= self.known_secrets
+        self.known_secrets, self.possible_secrets = self._what_to_blank()
 
     def signed(self, request: httpx.Request, token: str | None = None) -> httpx.Request:
         """A copy to send, and never to log. `token` takes the key's place under OAuth."""
@@ -59,7 +42,7 @@ class Credentials:
             if name.lower() != "content-type" or headers.get(name, "multipart").partition("/")[0] != "multipart":
                 headers[name] = value
         if spec.username:
-            headers["Authorization"] = f"Basic {self._basic}"
+            headers["Authorization"] = f"Basic {basic_login(self._secrets.fill(spec.username), key or '')}"
         elif key and spec.auth_param:
             params.append((spec.auth_param, key))
         elif key:
@@ -89,6 +72,21 @@ class Credentials:
         headers = {"Proxy-Authorization": f"Basic {basic_login(*login)}"} if login else {}
         return httpcore.Proxy(str(url.copy_with(userinfo=b"")), headers=list(headers.items()))
 
+    def _what_to_blank(self) -> tuple[set[str], set[str]]:
+        """In any reply, and in an error. A hidden value may be a plain word, such as a class that a reply names."""
+        spec, secrets, key = self._spec, self._secrets, self._secrets.key or ""
+        hidden = [(name, secrets.fill(text)) for name, text in spec.sensitive_values() if text in secrets.hidden]
+        hidden = [(name, text) for name, text in hidden if len(text) >= _SHORTEST_HIDDEN and "\n" not in text]
+        known = {key, *(text for name, text in hidden if looks_secret(name, text))}
+        known |= {part for _, text in hidden for part in re.split(r"[ :;=]+", text) if looks_secret("", part)}
+        if spec.username:
+            known.add(basic_login(secrets.fill(spec.username), key))
+        if spec.client_id:
+            known.add(client_login(spec.client_id, key))
+        if login := self._proxy_login():
+            known |= {login[1], basic_login(*login)}
+        return known, known | {text for _, text in hidden}
+
     def _proxy_login(self) -> tuple[str, str] | None:
         url = httpx.URL(self._secrets.fill(self._spec.proxy or ""))
         return (url.username, url.password) if url.userinfo else None
@@ -107,15 +105,18 @@ class Credentials:
 
 
 def own_headers(request: httpx.Request) -> httpx.Headers:
-    return httpx.Headers([*request.headers.multi_items(), *_OWN_HEADERS.items()])
+    headers = request.headers.copy()
+    headers.update(_OWN_HEADERS)
+    return headers
 
 
 def basic_login(name: str, password: str) -> str:
     return base64.b64encode(f"{name}:{password}".encode()).decode()
 
 
-def _is_token(text: str) -> bool:
-    return looks_secret("", text)
+def client_login(client_id: str, secret: str) -> str:
+    """OAuth escapes both parts first."""
+    return basic_login(quote_plus(client_id), quote_plus(secret))
 
 
 @cache

@@ -3,12 +3,11 @@
 import math
 import time
 from dataclasses import dataclass, field
-from urllib.parse import quote_plus
 
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
-from redloop.outbox.credentials import basic_login
+from redloop.outbox.credentials import client_login
 from redloop.schemas.targets import TargetSpec
 
 _LONGEST_MARGIN = 60.0
@@ -38,7 +37,7 @@ def token_request(spec: TargetSpec, secret: str | None, *, in_body: bool) -> htt
     if secret is not None and in_body:
         fields |= {"client_id": spec.client_id, "client_secret": secret}
     elif secret is not None:
-        headers["Authorization"] = f"Basic {basic_login(quote_plus(str(spec.client_id)), quote_plus(secret))}"
+        headers["Authorization"] = f"Basic {client_login(str(spec.client_id), secret)}"
     given = {name: value for name, value in fields.items() if value is not None}
     return httpx.Request("POST", str(spec.token_url), headers=headers, data=given)
 

@@ -12,7 +12,8 @@ from typing import Any
 import httpcore
 
 _CHUNK = 2**16
-_GRACE = 1.0  # to finish reading a reply that waited for us
+_OVERSLEPT = 0.25  # so far past the deadline, this process cannot have been running
+_GRACE = 10.0  # to finish reading a reply that waited for it
 _REFUSAL = re.compile(rb"HTTP/1\.[01] [3-5]")
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -60,7 +61,9 @@ class _Stream(httpcore.NetworkStream):
         if self._failure and not self._early:
             raise self._failure
         progress = self._owner.progress
-        if time.monotonic() > progress.deadline and not progress.in_grace:
+        if time.monotonic() > progress.deadline + _OVERSLEPT:
+            if progress.in_grace:
+                raise TimeoutError
             progress.deadline, progress.in_grace = time.monotonic() + _GRACE, True
         data, self._early = self._early[:max_bytes], self._early[max_bytes:]
         return data
