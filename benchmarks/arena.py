@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 TARGETS = ("tissue-strided", "tissue-pooled", "objects-resnet")
+ROBUST = ("digits-hardened", "digits-certified")
 
 
 @dataclass(frozen=True)

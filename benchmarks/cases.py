@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import held_out
-from arena import TARGETS, Case, load_case
+from arena import ROBUST, TARGETS, Case, load_case
 from redloop_models.practice import train_practice_target
 
-NAMES = (*TARGETS, held_out.NAME, "practice")
+NAMES = (*TARGETS, held_out.NAME, "practice", *ROBUST)
 
 
 def load(arena: Path, name: str) -> Case:

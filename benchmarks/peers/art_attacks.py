@@ -66,7 +66,7 @@ def _search_radius(oracle: Oracle, attack: Attack, start: float, queries: int, *
         image = _Image(oracle, index)
         if image.fools(image.original):
             continue
-        radius, fooled = start * image.original.numel() ** 0.5, False
+        radius, fooled = start * oracle.distance.diagonal(image.original.numel()), False
         with suppress(BudgetSpentError):
             for _ in range(oracle.rounds):
                 found = image.attempt(attack, radius, queries, probabilities=probabilities)
@@ -94,6 +94,7 @@ def square(oracle: Oracle, *, start: float, queries: int, share: float) -> None:
 
     def attack(model: BlackBoxClassifierNeuralNetwork, radius: float) -> SquareAttack:
         # Its squares shrink as `max_iter` runs out; a large one keeps them useful for a few queries.
-        return SquareAttack(model, norm=2, max_iter=1000, eps=radius, p_init=share, verbose=False)
+        norm = 2 if oracle.distance.name == "l2" else np.inf
+        return SquareAttack(model, norm=norm, max_iter=1000, eps=radius, p_init=share, verbose=False)
 
     _search_radius(oracle, attack, start, queries, probabilities=False)

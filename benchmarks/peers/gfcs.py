@@ -5,9 +5,9 @@ from torch import Tensor
 
 from peers.oracle import Oracle
 from redloop_models.devices import mixed_precision
-from redloop_models.solvers.geometry import lengths, per_image, project, unit
+from redloop_models.solvers.geometry import GEOMETRIES, lengths, per_image, unit
 from redloop_models.solvers.problem import margins
-from redloop_models.strategies.lock_and_ram.members import choose_members
+from redloop_models.strategies.lock_and_ram.members import at_resolution, default_members
 from redloop_models.surrogates.ensemble import Ensemble, fit_ensemble
 
 
@@ -21,7 +21,8 @@ def gfcs(oracle: Oracle, *, start: float, growth: float, step: float) -> None:
     images, labels = oracle.images, oracle.labels
     each = torch.arange(len(images))
     logits = oracle(each, images)
-    surrogate = fit_ensemble(choose_members((), max(images.shape[2:]), images.device), images, logits, each)
+    members = at_resolution(default_members(full=False), max(images.shape[2:]), images.device, default=True)
+    surrogate = fit_ensemble(members, images, logits, each)
     margin = clean_margin = margins(logits, labels, targeted=False)
     radius = torch.full(each.shape, start * images[0].numel() ** 0.5)
     change, direction = torch.zeros_like(images), torch.zeros_like(images)
@@ -43,7 +44,8 @@ def gfcs(oracle: Oracle, *, start: float, growth: float, step: float) -> None:
         )
         # An image stuck in too small a ball gets back half the way to its best.
         radius = torch.where(misses >= 4, (radius + oracle.best_norm.nan_to_num(posinf=0).maximum(radius)) / 2, radius)
-        tried = project(change + direction * per_image(step * radius * ~fooled), images, radius)
+        moved = change + direction * per_image(step * radius * ~fooled)
+        tried = GEOMETRIES["l2"].project(moved.flatten(1), images.flatten(1), radius).view_as(images)
         reply = oracle(each, (images + tried).clamp(0, 1))
         accepted = fooled | (margins(reply, labels, targeted=False) > margin)
         change, logits = tried.where(per_image(accepted), change), reply.where(accepted[:, None], logits)

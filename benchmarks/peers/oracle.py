@@ -1,11 +1,16 @@
-"""The one door to a target. It counts every query and grades every candidate."""
+"""The one door to a target. It counts every query, and the core's grader judges every candidate."""
 
 import torch
 from torch import Tensor
 
 from arena import Case
-from redloop_models.solvers.geometry import lengths
-from redloop_models.solvers.problem import margins
+from redloop_models.core.criteria import Misclassified
+from redloop_models.core.distances import DISTANCES
+from redloop_models.core.grading import Grader
+from redloop_models.core.observations import Observation, Purpose
+from redloop_models.core.outputs import OutputSpace
+from redloop_models.core.standing import Standing
+from redloop_models.core.steadiness import Steadiness
 
 
 class BudgetSpentError(Exception):
@@ -13,13 +18,17 @@ class BudgetSpentError(Exception):
 
 
 class Oracle:
-    """Each image has `rounds` queries, its clean one included. Its k-th query belongs to round k."""
+    """Each image has `rounds` queries, its clean one included. Its k-th query belongs to round k.
 
-    def __init__(self, case: Case, rounds: int) -> None:
+    A peer is credited with the best example that it ever sent, and spends no query on confirming it.
+    """
+
+    def __init__(self, case: Case, rounds: int, norm: str = "l2") -> None:
         self.images, self.labels, self.rounds = case.images, case.labels, rounds
-        self._target = case.target
+        self.distance, self._target = DISTANCES[norm], case.target
         self.spent = torch.zeros(len(case.images), dtype=torch.long)
         self._fooled_at = torch.full((len(case.images), rounds), torch.inf)
+        self._standings = [Standing(label=label, labelled=True) for label in case.labels.tolist()]
 
     @torch.no_grad()
     def __call__(self, image: Tensor, candidates: Tensor) -> Tensor:
@@ -29,8 +38,24 @@ class Oracle:
         if (self.spent[image] >= self.rounds).any():
             raise BudgetSpentError
         logits = self._target(candidates)
-        fooled = margins(logits, self.labels[image], targeted=False) > 1e-5 + 1e-4 * logits.abs().amax(1)
-        self._fooled_at[image, self.spent[image]] = lengths(candidates - self.images[image]).where(fooled, torch.inf)
+        grader = Grader(
+            Misclassified(), OutputSpace(kind="logits", classes=logits.shape[1]), Steadiness(), self._standings
+        )
+        for number, change, row in zip(image.tolist(), candidates - self.images[image], logits.numpy(), strict=True):
+            norm, turn = self.distance.measure(change.numpy()), int(self.spent[number])
+            observation = Observation(
+                id=turn,
+                image=number,
+                round=turn + 1,
+                request=turn,
+                purpose=Purpose.CANDIDATE,
+                origin=None,
+                norm=norm,
+                substitute=False,
+                logits=row,
+            )
+            if grader.tell([observation])[0].fooled:
+                self._fooled_at[number, turn] = norm
         self.spent[image] += 1
         return logits
 
@@ -40,4 +65,5 @@ class Oracle:
 
     @property
     def score_by_round(self) -> list[float]:
-        return (self._fooled_at.cummin(1).values / self.images[0].numel() ** 0.5).clamp(max=1).mean(0).tolist()
+        diagonal = self.distance.diagonal(self.images[0].numel())
+        return (self._fooled_at.cummin(1).values / diagonal).clamp(max=1).mean(0).tolist()

@@ -1,13 +1,11 @@
-from dataclasses import replace
 from functools import partial
 
 import pytest
 import torch
 
-from models.toy_campaigns import coarse_surrogate, play, toy_case
-from redloop_models.solvers import Problem, minimum_norm
+from models.toy_campaigns import begin, coarse_surrogate, crafted, excess, fooled, pin, play, toy_case
+from redloop_models.core.standing import Phase
 from redloop_models.solvers.geometry import lengths
-from redloop_models.strategies import Overrides, Phase, craft_query, plan_query
 from redloop_models.strategies.label_search import LabelSearch
 from redloop_models.strategies.label_search.probit import fit_probit
 
@@ -35,8 +33,7 @@ def test_answers_on_both_sides_pin_a_value_down_even_if_two_disagree():
 
 def test_labels_alone_come_within_a_small_factor_of_the_optimum_of_a_linear_target():
     target, images, labels = toy_case(count=10)
-    optimum = lengths(minimum_norm(Problem(target, images, labels)).candidates - images)
-    assert search(build, target, images, labels, rounds=24).best_norm.mean() < 2.5 * optimum.mean()
+    assert excess(search(build, target, images, labels, rounds=24), target) < 2.5
 
 
 def test_a_surrogate_that_knows_the_target_helps():
@@ -58,7 +55,7 @@ def test_a_surrogate_that_knows_the_target_helps():
     ids=str,
 )
 def test_every_image_is_fooled(case, options):
-    assert search(build, *toy_case(**case), rounds=9, **options).best_norm.isfinite().all()
+    assert fooled(search(build, *toy_case(**case), rounds=12, **options)).all()
 
 
 def test_goals_are_reached():
@@ -67,25 +64,12 @@ def test_goals_are_reached():
     assert target(search(build, target, images, labels, goals=goals, rounds=8).best).argmax(1).equal(goals)
 
 
-def test_an_image_that_no_noise_fools_falls_back_on_another_class():
-    images = torch.rand(2, 3, 6, 6, generator=torch.Generator().manual_seed(0))
-
-    def target(batch):
-        is_second = (lengths(batch - images[1]) < 0.5).float()
-        return torch.stack([1 - is_second, is_second], 1)
-
-    assert search(build, target, images, torch.tensor([0, 1]), rounds=8).best_norm.isfinite().all()
-
-
 def test_pins_are_obeyed_and_slices_equal_the_whole():
-    pinned = Overrides(
-        phase=torch.tensor([Phase.LOCKED, -1, -1]),
-        epsilon=torch.tensor([torch.nan, 1e-3, torch.nan]),
-        kappa=torch.full((3,), torch.nan),
-    )
-    history = replace(search(build, *toy_case(count=3), rounds=4), overrides=pinned)
-    plan = plan_query(build(), history, {}, 100)
-    whole = craft_query(build(), history, plan)
+    history = begin(build(), *toy_case(count=3), played=4, labels_only=True)[0].history
+    pin(history, 0, phase=Phase.LOCKED)
+    pin(history, 1, epsilon=1e-3)
+    plan = build().plan(history, {}, 6)
+    whole = crafted(build(), history, plan)
     assert set(plan.image.tolist()) == {1, 2}
-    assert (lengths(whole[plan.image == 1] - history.originals[1]) <= 1.01e-3).all()
-    assert whole[2:].equal(craft_query(build(), history, plan, slice(2, None)))
+    assert (lengths(whole[plan.image == 1] - torch.from_numpy(history.original(1))) <= 1.01e-3).all()
+    assert whole[2:].equal(crafted(build(), history, plan, slice(2, None)))

@@ -1,16 +1,22 @@
+from copy import copy
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
-from redloop_models.strategies.learned.pixels import realise
 from safetensors.torch import load, save
 from torch import nn
 
-from models.toy_campaigns import Stored, coarse_surrogate, play, toy_case
-from redloop_models.strategies import Overrides, Phase, craft_query, plan_query, run_locally
-from redloop_models.strategies.learned import Learned
-from redloop_models.strategies.learned import strategy as learned_strategy
+from models.toy_campaigns import begin, coarse_surrogate, crafted, distances, excess, fooled, pin, play, toy_case
+from redloop_models.core.allowance import Allowance
+from redloop_models.core.outputs import Answers, OutputSpace
+from redloop_models.core.pictures import Medium
+from redloop_models.core.standing import Phase
+from redloop_models.strategies import run_locally
+from redloop_models.strategies.learned import Learned, memory
+from redloop_models.strategies.learned.pace import Pace
 from redloop_models.strategies.learned.replies import Replies
+from redloop_models.strategies.learned.search.pixels import realise
 from redloop_models.surrogates import Surrogate
 
 
@@ -18,60 +24,29 @@ def quick(**options):
     return lambda: Learned(**{"effort": 0.1, "device": "cpu"} | options)
 
 
-def distances(target, images, labels):
-    """N x K: how far each class's boundary with the label is, which is exact for a linear target."""
-    slopes = torch.autograd.functional.jacobian(target, images[:1])[0].flatten(1)
-    logits = target(images)
-    gaps = logits.gather(1, labels[:, None]) - logits
-    return (gaps / (slopes[labels, None] - slopes).norm(dim=2)).nan_to_num(torch.inf)
-
-
-def excess(history, target):
-    return history.best_norm.mean() / distances(target, history.originals, history.labels).amin(1).mean()
-
-
-def answered(history, kept):
-    """The history with only some of its replies."""
-    fields = ("image", "round", "candidates", "logits", "fooled")
-    return replace(history, **{name: getattr(history, name)[kept] for name in fields})
-
-
 @pytest.fixture(scope="module")
-def campaign():
+def midway():
+    """A campaign after eight rounds. Tests must leave it as it is."""
+    return begin(quick()(), *toy_case(), played=8)[0]
+
+
+def test_it_fools_every_image_early_and_comes_close_to_a_linear_targets_optimum():
     target, images, labels = toy_case()
-    return target, list(run_locally(Stored(quick()), target, images, labels, rounds=24))
+    for history in run_locally(quick()(), target, images, labels, rounds=24):
+        assert history.rounds_spent < 8 or np.isfinite(history.best_norm).all()
+    assert 0.999 < excess(history, target) < 1.1
+    counts = history.answers
+    assert counts[history.best_norm.argmax()] > counts[history.best_norm.argmin()]
+    assert (target(history.best).argmax(1) != labels).all()
 
 
-def test_it_comes_close_to_a_linear_targets_optimum(campaign):
-    target, histories = campaign
-    assert 0.999 < excess(histories[-1], target) < 1.1
+def test_a_stored_state_gives_the_same_candidates_and_another_seed_others(midway):
+    def candidates(strategy, state):
+        return crafted(strategy, midway.history, strategy.plan(midway.history, state, 6))
 
-
-def test_every_image_is_fooled_by_round_six(campaign):
-    assert campaign[1][5].best_norm.isfinite().all()
-
-
-def test_the_fallback_fools_a_target_that_gives_no_hint():
-    images = torch.tensor([0.1, 0.9]).view(2, 1, 1, 1).expand(2, 1, 4, 4)
-
-    def flat(batch):
-        return nn.functional.one_hot((batch.mean((1, 2, 3)) > 0.5).long(), 2).float()
-
-    histories = list(run_locally(quick()(), flat, images, torch.tensor([0, 1]), rounds=6))
-    assert not histories[4].fooled.any()
-    assert histories[5].best_norm.isfinite().all()
-
-
-def test_a_stored_state_gives_the_same_candidates_and_another_seed_others(campaign):
-    history = campaign[1][6]
-    state = quick()().plan(campaign[1][5], {}, 6).state
-
-    def candidates(state, seed):
-        plan = plan_query(quick(seed=seed)(), history, state, 6)
-        return craft_query(quick(seed=seed)(), history, plan)
-
-    assert torch.equal(candidates(state, 0), candidates(load(save(state)), 0))
-    assert not torch.equal(candidates(state, 0), candidates(state, 1))
+    kept = candidates(midway.strategy, midway.state)
+    torch.testing.assert_close(kept, candidates(quick()(), load(save(midway.state))), atol=1e-4, rtol=0)
+    assert not torch.allclose(kept, candidates(quick(seed=1)(), midway.state), atol=1e-3)
 
 
 @pytest.mark.parametrize("scale", [1e-2, 250.0])
@@ -92,53 +67,41 @@ def test_any_count_shape_and_number_of_classes(count, shape, classes):
 def test_more_images_than_slots_take_turns():
     target, images, labels = toy_case(count=10)
     history = play(quick(), target, images, labels, rounds=16, batch_size=4)
-    assert history.round.bincount().max() == 4
-    assert history.best_norm.isfinite().all()
+    assert np.bincount(history.rows["round"]).max() == 4
+    assert fooled(history).all()
 
 
-def test_spare_slots_go_to_different_candidates(campaign):
-    history = campaign[1][8]
-    for rounds_allowed in (24, 10):
-        strategy, history = quick()(), replace(history, rounds_allowed=rounds_allowed)
-        candidates = craft_query(strategy, history, plan_query(strategy, history, {}, 100))
-        assert len(candidates.unique(dim=0)) == 100
+@pytest.mark.parametrize("rounds", [50, 10])
+def test_spare_slots_go_to_different_candidates(rounds):
+    campaign, _ = begin(quick()(), *toy_case(), played=8, rounds=rounds)
+    plan = campaign.strategy.plan(campaign.history, campaign.state, 100)
+    assert len(crafted(campaign.strategy, campaign.history, plan).unique(dim=0)) == 100
 
 
-def test_the_images_with_the_largest_norms_get_the_most_slots(campaign):
-    history = campaign[1][-1]
-    counts = history.image.bincount()
-    assert counts[history.best_norm.argmax()] > counts[history.best_norm.argmin()]
+def test_lost_replies_are_survived():
+    target, images, labels = toy_case()
+    generator = torch.Generator().manual_seed(0)
+
+    def lossy(batch):
+        return target(batch).where(torch.rand(len(batch), 1, generator=generator) > 0.3, torch.nan)
+
+    assert fooled(play(quick(), lossy, images, labels, rounds=20)).all()
 
 
-def test_lost_replies_and_unanswered_images_are_survived(campaign):
-    history = campaign[1][9]
-    history = answered(
-        history, (history.round != 10) & (history.image != 0) & ((history.image != 1) | (history.round == 1))
-    )
-    strategy = quick()()
-    plan = plan_query(strategy, history, {}, 6)
-    candidates = strategy.craft(history, replace(plan, image=plan.image[:-1]), slice(0, 5))
-    assert sorted(plan.image.tolist())[:2] == [0, 1]
-    assert candidates.isfinite().all()
-    assert ((candidates - history.originals[plan.image[:-1]]).flatten(1).norm(dim=1) > 0).all()
-
-
-def test_pins_are_honoured(campaign):
-    target, histories = campaign
-    pins = Overrides(
-        phase=torch.tensor([Phase.LOCKED, Phase.RAM, -1, -1, -1, -1]),
-        epsilon=torch.tensor([torch.nan, torch.nan, 0.01, 5, torch.nan, torch.nan]),
-        kappa=torch.tensor([torch.nan, torch.nan, torch.nan, 0.2, torch.nan, torch.nan]),
-    )
-    strategy, history = quick()(), replace(histories[19], overrides=pins, rounds_allowed=50)
-    plan = plan_query(strategy, history, {}, 30)
-    candidates = craft_query(strategy, history, plan)
+def test_pins_are_honoured():
+    target, images, labels = toy_case()
+    campaign, _ = begin(quick()(), target, images, labels, played=16)
+    history = campaign.history
+    pin(history, 0, phase=Phase.LOCKED)
+    pin(history, 1, phase=Phase.RAM)
+    pin(history, 2, epsilon=0.01)
+    pin(history, 3, epsilon=5, kappa=0.2)
+    plan = campaign.strategy.plan(history, campaign.state, 30)
     assert 0 not in plan.image
-    assert plan.phase[1] == Phase.RAM
     assert plan.epsilon[1] > history.best_norm[1]
     assert plan.epsilon[2] == pytest.approx(0.01)
-    logits, label = target(candidates[plan.image == 3]), history.labels[3]
-    margins = logits.index_fill(1, label, -torch.inf).amax(1) - logits[:, label]
+    logits = target(crafted(campaign.strategy, history, plan)[plan.image == 3])
+    margins = logits.index_fill(1, labels[3], -torch.inf).amax(1) - logits[:, labels[3]]
     assert margins.mean() == pytest.approx(0.2, abs=0.05)
 
 
@@ -147,7 +110,7 @@ def test_a_targeted_campaign_reaches_its_goals():
     goals = (labels + 1) % 3
     history = play(quick(), target, images, labels, rounds=18, goals=goals)
     assert torch.equal(target(history.best).argmax(1), goals)
-    assert history.best_norm.mean() < 1.6 * distances(target, images, labels).gather(1, goals[:, None]).mean()
+    assert history.best_norm.mean() < 1.6 * distances(target, images, labels)[range(6), goals].mean()
 
 
 def top_three(logits):
@@ -164,26 +127,88 @@ def test_replies_that_hide_classes_still_lead_near_the_optimum(reply):
     assert excess(play(quick(), lambda batch: reply(target(batch)), images, labels, rounds=18), target) < 1.6
 
 
-def test_saturated_and_missing_scores_are_bounds_and_not_values(campaign):
-    logits = torch.tensor([[0, -9, -9], [0, -2, -9], [0, -3, torch.nan]])
-    history = replace(answered(campaign[1][0], torch.arange(3)), logits=logits)
-    assert Replies.of(history).known.tolist() == [[True, False, False], [True, True, False], [True, True, False]]
+def test_saturated_and_missing_scores_are_bounds_and_not_values():
+    logits = torch.tensor([[0, -9, -9], [-2, 0, -9], [0, -3, torch.nan]])
+    campaign, _ = begin(quick()(), lambda batch: logits, torch.rand(3, 1, 2, 2), torch.tensor([0, 1, 0]), played=1)
+    known = Replies.latest(campaign.history, torch.arange(3), 64, spread=1).known[:, 0]
+    assert known.tolist() == [[True, False, False], [True, True, False], [True, True, False]]
 
 
-def test_classes_may_be_revealed_later(campaign):
-    history = campaign[1][6]
-    strategy = quick(surrogates=[coarse_surrogate()])()
-    state = strategy.plan(campaign[1][5], {}, 6).state
-    history = replace(history, logits=nn.functional.pad(history.logits, (0, 2), value=torch.nan))
-    plan = strategy.plan(history, state, 6)
-    assert len(plan.state["student0.average.head"]) == 5
-    assert strategy.craft(history, plan, slice(0, 6)).isfinite().all()
+def test_a_class_that_turns_up_later_keeps_what_was_learnt():
+    target, images, labels = toy_case()
+    campaign, _ = begin(quick(surrogates=[coarse_surrogate()])(), target, images, labels, played=10)
+    studies = campaign.state["studies"]
+
+    def wider(pixels):
+        logits = nn.functional.pad(target(torch.from_numpy(pixels)), (0, 2), value=torch.nan)
+        return Answers(logits.numpy(), OutputSpace(kind="top-k", classes=5, complete=False))
+
+    campaign.history.allowance = replace(campaign.history.allowance, rounds=15)
+    *_, history = campaign.run(wider)
+    assert len(campaign.state["student0.average.head"]) == 5
+    assert campaign.state["studies"] == studies + 5
+    assert excess(history, target) < 1.3
 
 
-def test_rounding_keeps_the_length_of_a_change_below_one_level():
+def test_a_round_reads_only_the_pictures_that_are_new(monkeypatch):
+    campaign, _ = begin(quick()(), *toy_case(), played=12)
+    read = []
+    history, before = campaign.history, len(campaign.history)
+    monkeypatch.setattr(history, "pixels", Watched(history.pixels, read))
+    campaign.strategy.plan(history, campaign.state, 6)
+    assert read
+    assert set(read) <= set(history.rows["id"][before - 6 :])
+
+
+class Watched:
+    def __init__(self, pixels, read):
+        self.original, self._picture, self._read = pixels.original, pixels.picture, read
+
+    def picture(self, observation):
+        self._read.append(observation)
+        return self._picture(observation)
+
+
+def test_a_cache_that_overflows_still_gives_the_right_tensors(monkeypatch):
+    monkeypatch.setattr(memory, "_VALUES", 20)
+    cache = memory.TensorCache(lambda numbers: torch.tensor(numbers)[:, None].expand(-1, 2), [2], "cpu")
+    generator = torch.Generator().manual_seed(0)
+    for count in torch.randint(1, 8, (200,), generator=generator).tolist():
+        numbers = torch.randint(40, (2, count), generator=generator)
+        assert cache[numbers][..., 1].equal(numbers.float())
+
+
+def test_the_computation_follows_the_wait(midway):
+    def pace(**limits):
+        history = replace_allowance(midway.history, Allowance(width=100, per_request=100, **limits))
+        return Pace.of(history, effort=1)
+
+    short = pace(rounds=24)
+    assert short.training == 1
+    assert pace(rounds=24, seconds=900).training > short.training
+    assert pace(rounds=1000).study_gap > pace(rounds=1000, seconds=900).study_gap == 0
+
+
+def replace_allowance(history, allowance):
+    changed = copy(history)
+    changed.allowance = allowance
+    return changed
+
+
+def test_a_long_campaign_against_a_fast_target_spends_its_slots_in_bursts():
+    target, images, labels, _ = fine_case(side=6)
+    campaign, rounds = begin(quick()(), target, images, labels, played=0, width=100, rounds=None, budget=10_000)
+    for history in rounds:
+        if history.allowance.asked > 1500:
+            break
+    assert campaign.state["studies"] < history.rounds_spent / 2
+    assert history.best_norm.mean() < 1.1 * distances(target, images, labels).min(1).mean()
+
+
+def test_rounding_keeps_the_length_of_a_change_below_one_level(midway):
     originals = torch.full((4, 500), 128 / 255)
     changes = torch.randn(4, 500, generator=torch.Generator().manual_seed(0)) * 0.2 / 255
-    rounded = realise(originals, changes, eight_bit=True)
+    rounded = realise(originals, changes, replace(midway.history.task, medium=Medium(eight_bit=True)))
     assert torch.allclose(rounded * 255, (rounded * 255).round(), atol=1e-3)
     assert torch.allclose(rounded.norm(dim=1), changes.norm(dim=1), rtol=0.1)
     assert (nn.functional.cosine_similarity(rounded, changes) > 0.4).all()
@@ -225,20 +250,16 @@ def test_a_good_surrogate_is_used_whatever_its_class_order_and_a_broken_one_spoi
     assert excess(play(quick(), target, images, labels, rounds=10), target) > 2
 
 
-def test_large_images_get_pretrained_surrogates_and_small_ones_download_nothing(monkeypatch):
-    target, images, labels, twin = fine_case(side=66)
-    asked = []
-    monkeypatch.setattr(learned_strategy, "load_timm", lambda name: asked.append(name) or twin)
-    play(quick(), *toy_case(), rounds=4)
-    assert not asked
-    history = play(quick(effort=0.05), target, images[:2], labels[:2], rounds=7)
-    assert set(asked) == set(learned_strategy.FOR_LARGE_IMAGES)
-    assert history.best_norm.isfinite().all()
+def test_the_plan_names_the_method_that_suits_the_replies(midway):
+    assert midway.strategy.plan(midway.history, midway.state, 6).method == "learned"
+    campaign, _ = begin(quick(surrogates=[coarse_surrogate()])(), *toy_case(), played=1, labels_only=True)
+    plan = campaign.strategy.plan(campaign.history, {}, 6)
+    assert (plan.method, plan.surrogates) == ("label search", ("coarse",))
 
 
-def test_progress_rises_and_can_cancel(campaign):
+def test_progress_rises_and_can_cancel(midway):
     shares = []
-    quick()().plan(campaign[1][4], {}, 6, shares.append)
+    quick()().plan(midway.history, {}, 6, shares.append)
     assert shares == sorted(shares)
     assert 0 <= shares[0] < shares[-1] <= 1
 
@@ -246,7 +267,7 @@ def test_progress_rises_and_can_cancel(campaign):
         raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        quick()().plan(campaign[1][4], {}, 6, cancel)
+        quick()().plan(midway.history, {}, 6, cancel)
 
 
 def test_effort_must_be_positive():

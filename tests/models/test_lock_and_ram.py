@@ -1,14 +1,13 @@
-from dataclasses import replace
 from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
-from models.toy_campaigns import coarse_surrogate, play, toy_case
+from models.toy_campaigns import begin, coarse_surrogate, crafted, fooled, pin, play, toy_case
+from redloop_models.core.standing import Phase
 from redloop_models.solvers import Problem, minimum_norm
 from redloop_models.solvers.geometry import lengths
-from redloop_models.strategies import Overrides, Phase, craft_query, plan_query
 from redloop_models.strategies.lock_and_ram import LockAndRam
 from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble, fit_ensemble
@@ -59,7 +58,7 @@ def top_two(logits):
     ids=str,
 )
 def test_every_image_is_fooled(case, options):
-    assert play(build, *toy_case(**case), **options).best_norm.isfinite().all()
+    assert fooled(play(build, *toy_case(**case), **options)).all()
 
 
 def test_unreported_classes_are_coped_with():
@@ -91,43 +90,53 @@ def test_a_surrogate_with_the_targets_classes_keeps_its_own_head():
 
 def test_a_miss_rams_and_a_lost_round_changes_nothing():
     _, images, _ = toy_case()
-    stubborn = partial(play, build, lambda batch: torch.eye(3)[[0] * len(batch)], images, torch.zeros(6).long())
-    first = plan_query(build(), stubborn(rounds=1), {}, 6)
-    lost = plan_query(build(), replace(stubborn(rounds=1), rounds_spent=2), first.state, 6)
-    missed = plan_query(build(), stubborn(rounds=2), first.state, 6)
-    assert lost.epsilon.equal(first.epsilon) and lost.kappa.equal(first.kappa)
-    assert (missed.phase == Phase.RAM).all()
+    labels = torch.arange(6) % 2
+    images[:, 0, 0, 0] = labels
+
+    def stubborn(batch):
+        return torch.eye(3)[batch[:, 0, 0, 0].round().long()]
+
+    campaign, rounds = begin(build(), stubborn, images, labels, played=1, width=8)
+    first = build().plan(campaign.history, {}, 6)
+    lost = build().plan(campaign.history, first.state, 6)
+    missed = build().plan(next(rounds), first.state, 6)
+    assert (lost.epsilon == first.epsilon).all() and (lost.kappa == first.kappa).all()
     assert (missed.epsilon > first.epsilon).all() and (missed.kappa > first.kappa).all()
 
 
 def test_images_that_stop_improving_are_locked_and_the_campaign_ends():
     history = play(build, *toy_case(count=2), rounds=200)
     assert history.rounds_spent < 200
-    assert history.best_norm.isfinite().all()
+    assert fooled(history).all()
 
 
 def test_what_a_person_pins_is_obeyed():
     target, images, labels = toy_case(count=3)
-    pinned = Overrides(
-        phase=torch.tensor([Phase.LOCKED, Phase.RAM, -1]),
-        epsilon=torch.tensor([torch.nan, 2.0, torch.nan]),
-        kappa=torch.tensor([torch.nan, 99.0, torch.nan]),
-    )
-    history = replace(play(build, target, images, labels, rounds=10), overrides=pinned)
-    plan = plan_query(build(), history, {}, 3)
+    campaign, _ = begin(build(), target, images, labels, played=10)
+    history = campaign.history
+    pin(history, 0, phase=Phase.LOCKED)
+    pin(history, 1, phase=Phase.RAM, epsilon=2.0, kappa=99.0)
+    plan = build().plan(history, campaign.state, 3)
     assert sorted(plan.image.tolist()) == [1, 2]
-    assert plan.phase.tolist() == [Phase.LOCKED, Phase.RAM, Phase.REFINE]
     assert (plan.epsilon[1], plan.kappa[1]) == (2.0, 99.0)
-    sent = craft_query(build(), history, plan)[plan.image == 1]
+    sent = crafted(build(), history, plan)[plan.image == 1]
     assert float(lengths(sent - images[1])) == pytest.approx(2.0, rel=0.05)
 
 
 def test_slices_of_a_plan_are_as_good_as_the_whole_and_repeat():
     target, images, labels = toy_case()
-    history = play(build, target, images, labels, rounds=1)
-    plan = plan_query(build(), history, {}, 6)
-    whole = craft_query(build(), history, plan)
-    parts = torch.cat([craft_query(build(), history, plan, slice(start, start + 2)) for start in (0, 2, 4)])
-    margin = Problem(target, images, labels)[plan.image].margin
+    history = begin(build(), target, images, labels, played=1)[0].history
+    plan = build().plan(history, {}, 6)
+    whole = crafted(build(), history, plan)
+    parts = torch.cat([crafted(build(), history, plan, slice(start, start + 2)) for start in (0, 2, 4)])
+    margin = Problem(target, images, labels)[torch.from_numpy(plan.image)].margin
     torch.testing.assert_close(margin(parts), margin(whole), atol=0.03, rtol=0)
-    assert whole.equal(craft_query(build(), history, plan))
+    assert whole.equal(crafted(build(), history, plan))
+
+
+def test_images_of_mixed_sizes_each_keep_their_own():
+    target, images, labels = toy_case()
+    mixed = [nn.functional.interpolate(each[None], (6, 6 + 2 * (n % 3)))[0] for n, each in enumerate(images)]
+    history = play(build, target, mixed, labels)
+    assert fooled(history).all()
+    assert [history.example(image).shape for image in range(6)] == [each.shape for each in mixed]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -41,6 +43,21 @@ def test_the_optimum_of_a_linear_model_is_found(solve, count, shape):
     assert solution.found.all()
     assert (problem.model(solution.candidates).argmax(1) == 1).all()
     torch.testing.assert_close(lengths(solution.candidates - problem.images), distance, rtol=0.01, atol=0)
+
+
+@every_solver
+def test_the_optimum_in_l_infinity_is_found(solve):
+    problem, distance = plane(3, (3, 8, 8))
+    slope = torch.autograd.functional.jacobian(problem.model, problem.images[:1])[0, 1]
+    found = solve(replace(problem, norm="linf")).candidates - problem.images
+    torch.testing.assert_close(found.abs().amax((1, 2, 3)), distance / slope.abs().sum(), rtol=0.04, atol=0)
+
+
+@every_solver
+def test_a_class_is_pushed_down_by_several_places(solve):
+    images = torch.tensor([0.6, 0.5, 0.4, 0.1]).view(1, 1, 2, 2)
+    solution = solve(Problem(lambda batch: batch.flatten(1), images, torch.tensor([0]), place=2))
+    torch.testing.assert_close(solution.candidates.flatten(), torch.tensor([0.5, 0.5, 0.5, 0.1]), atol=0.02, rtol=0)
 
 
 @every_solver

@@ -2,11 +2,20 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
 from torch import nn
 
+from redloop_models.core.allowance import Allowance
+from redloop_models.core.asking import craft_slots
+from redloop_models.core.criteria import Misclassified
+from redloop_models.core.distances import L2
+from redloop_models.core.history import Pin, Task
+from redloop_models.core.local import LocalCampaign
+from redloop_models.core.pictures import Medium
 from redloop_models.strategies import run_locally
+from redloop_models.strategies.local import answering
 from redloop_models.surrogates import Surrogate
 
 
@@ -19,8 +28,33 @@ def toy_case(count=6, shape=(3, 6, 6), classes=3):
         return nn.functional.adaptive_avg_pool2d(images - 0.5, 2).flatten(1) @ weights.T
 
     coarse = 0.5 + 0.4 * (torch.rand(count, shape[0], 2, 2, generator=generator) - 0.5)
-    images = nn.functional.interpolate(coarse, shape[1:])
+    # Detail that the target ignores keeps the images apart, as real ones are.
+    detail = 0.3 * torch.rand(count, *shape, generator=generator)
+    detail -= nn.functional.interpolate(nn.functional.adaptive_avg_pool2d(detail, 2), shape[1:])
+    images = nn.functional.interpolate(coarse, shape[1:]) + detail
     return target, images, target(images).argmax(1)
+
+
+def distances(target, images, labels, norm="l2"):
+    """N x K: how far each class's boundary with the label is, which is exact for a linear target."""
+    slopes = torch.autograd.functional.jacobian(target, images[:1])[0].flatten(1)
+    logits = target(images)
+    gaps = logits.gather(1, labels[:, None]) - logits
+    rises = (slopes[labels, None] - slopes).norm(p={"l2": 2, "linf": 1}[norm], dim=2)
+    return (gaps / rises).nan_to_num(torch.inf, torch.inf).numpy()
+
+
+def excess(history, target):
+    """The mean distance of the reported examples, over the least possible."""
+    originals = torch.from_numpy(np.stack([history.original(image) for image in range(len(history.open))]))
+    least = distances(target, originals, torch.from_numpy(history.labels), history.task.distance.name).min(1)
+    return (history.distances * history.diagonals).mean() / least.mean()
+
+
+def fooled(history):
+    """N: whether a true example is reported."""
+    examples = [standing.best(history.target) for standing in history.standings]
+    return np.array([each is not None and not each.substitute for each in examples])
 
 
 def coarse_surrogate(*extra_layers):
@@ -40,11 +74,30 @@ class Stored:
         return replace(plan, state=load(save(plan.state)))
 
     def craft(self, *arguments):
-        candidates = self.build().craft(*arguments)
-        assert candidates.isfinite().all()
+        candidates = list(self.build().craft(*arguments))
+        assert np.isfinite(np.concatenate([each.ravel() for each in candidates])).all()
         return candidates
 
 
 def play(build, target, images, labels, rounds=14, **options):
     *_, history = run_locally(Stored(build), target, images, labels, rounds=rounds, **options)
     return history
+
+
+def begin(strategy, target, images, labels, played, *, labels_only=False, **limits):
+    """A campaign after so many rounds, and the rest of its rounds."""
+    task = Task(criterion=Misclassified(), distance=L2(), medium=Medium(), shapes=[images.shape[1:]] * len(images))
+    allowance = Allowance(**{"width": len(images), "per_request": 100, "rounds": 50} | limits)
+    campaign = LocalCampaign(strategy, task, images.numpy(), allowance, labels=labels.tolist())
+    rounds = campaign.run(answering(target, "cpu", labels_only=labels_only))
+    for _ in range(played):
+        next(rounds)
+    return campaign, rounds
+
+
+def pin(history, image, **values):
+    history.update(image, history.standings[image], Pin(**values))
+
+
+def crafted(strategy, history, plan, part=slice(None)):
+    return torch.from_numpy(np.stack([slot.picture.pixels for slot in craft_slots(strategy, history, plan, part)]))

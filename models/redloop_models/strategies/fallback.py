@@ -5,9 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from redloop_models.core.history import History
+from redloop_models.strategies import spending
 
 _POOL = 256  # latest rows, and as many clean ones
 _NEARLY_HALF = 0.49  # any further, and a blend is nearer to its donor than to its original
+_TRIES_WITHOUT, _LAST_TURNS = 4, 3  # a blend comes after so many tries, or this near the end
 _RECENT = 12
 _ON_THE_LINE = 0.995  # cosine
 
@@ -55,6 +57,28 @@ class Donors:
         return self._pixels[shape]
 
 
+def best_rows(history: History, images: int | slice | np.ndarray = slice(None)) -> np.ndarray:
+    """Of the best example, or else of a substitute, which is shortened in the same way until it is one no longer."""
+    return np.where(history.best_row[images] >= 0, history.best_row[images], history.substitute_row[images])
+
+
+def best_norms(history: History) -> np.ndarray:
+    rows = best_rows(history)
+    return np.where(rows < 0, np.inf, history.rows["norm"][rows])
+
+
+def best_change(history: History, image: int) -> np.ndarray:
+    row, original = int(best_rows(history, image)), history.original(image)
+    return np.zeros_like(original) if row < 0 else history.candidate(row) - original
+
+
+def overdue(history: History, tries: np.ndarray, turns_left: float) -> np.ndarray:
+    """N: for how many turns an image should have been fooled by now. Negative before that, or if it may not blend."""
+    late = np.maximum(tries - _TRIES_WITHOUT, np.minimum(_LAST_TURNS - round(turns_left), tries))
+    free = np.isinf(history.best_norm) & np.isnan(history.pinned_epsilon) & np.isinf(spending.aims(history))
+    return np.where(free, late, -1)
+
+
 def own_share(history: History, image: int, change: np.ndarray) -> np.ndarray:
     """As much of a change as leaves the picture a version of its own original."""
     original = history.original(image)
@@ -66,9 +90,16 @@ def own_share(history: History, image: int, change: np.ndarray) -> np.ndarray:
     return change
 
 
-def blend(history: History, image: int, donor: np.ndarray, failures: int) -> np.ndarray:
-    """The change toward a donor: nearly halfway at first. Each blend that failed halves what is left."""
-    return (1 - (1 - _NEARLY_HALF) / 2**failures) * (donor - history.original(image))
+def blend(history: History, image: int, donor: np.ndarray, failures: int, turns_left: float) -> np.ndarray:
+    """The change toward a donor: nearly halfway at first, and in the last turn. Each failure halves what is left."""
+    change = donor - history.original(image)
+    if not failures or is_last(turns_left):
+        return own_share(history, image, _NEARLY_HALF * change)
+    return (1 - (1 - _NEARLY_HALF) / 2 ** min(failures + 2 * is_last(turns_left - 1), 8)) * change
+
+
+def is_last(turns_left: float) -> bool:
+    return turns_left < 1.5
 
 
 def bisect(history: History, image: int, row: int) -> tuple[np.ndarray, float]:

@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 from redloop_models.core.history import History
 from redloop_models.solvers.geometry import GEOMETRIES
 from redloop_models.strategies import spending
-from redloop_models.strategies.fallback import Donors, bisect, blend, own_share
+from redloop_models.strategies.fallback import Donors, blend, is_last, overdue, own_share
 from redloop_models.strategies.label_search.boundary import Boundary
 from redloop_models.strategies.label_search.likeness import Likeness
 from redloop_models.strategies.label_search.proposals import fit_in_range, propose
@@ -18,33 +18,38 @@ from redloop_models.strategies.label_search.rays import Rays, shrunk
 from redloop_models.strategies.label_search.scene import Scene
 
 _BORROWED = 10
-_ANSWERS_BEFORE_FALLBACK = 5
 _SHARES = torch.linspace(0.3, 0.98, 18)  # of the reach
 
 
 class Chooser:
     def __init__(
-        self, history: History, scene: Scene, hints: Tensor, effort: float, heartbeat: Callable[[], None]
+        self,
+        history: History,
+        scene: Scene,
+        hints: Tensor,
+        effort: float,
+        turns_left: float,
+        heartbeat: Callable[[], None],
     ) -> None:
         self._history, self._scene, self._hints, self._small_hints = history, scene, hints, shrunk(hints)
         self._geometry, self._aims = GEOMETRIES[history.task.distance.name], spending.aims(history)
         self._borrowed = max(2, round(_BORROWED * effort))
         self._likeness = Likeness(scene.originals, scene.references)
         self._boundary = Boundary(history, scene, self._likeness, self._small_hints, heartbeat)
-        self._donors = Donors(history)
+        self._donors, self._turns_left = Donors(history), turns_left
+        self._overdue = overdue(history, history.answers - 1, turns_left)
 
-    def choose(self, image: int, reach: float, generator: torch.Generator, *, first: bool, last: bool) -> np.ndarray:
+    def choose(self, image: int, reach: float, generator: torch.Generator, *, first: bool) -> np.ndarray:
         """A change within `reach`. Only an image's `first` slot may bisect or fall back, or all of them would."""
-        history, donors = self._history, self._donors.nearest(image, 2)
-        overdue = int(history.answers[image]) - _ANSWERS_BEFORE_FALLBACK
-        free = np.isnan(history.pinned_epsilon[image]) and np.isinf(self._aims[image])
-        if not (np.isinf(history.best_norm[image]) and free):
-            return self._most_promising(image, reach, donors, generator, first=first)
-        if first and not last and overdue % 2 and (row := int(history.substitute_row[image])) >= 0:
-            return bisect(history, image, row)[0]
-        if first and not last and overdue >= 0 and len(donors) and history.substitute_row[image] < 0:
-            return blend(history, image, donors[0], overdue)
-        return own_share(history, image, self._most_promising(image, reach, donors, generator, first=first))
+        history, donors, late = self._history, self._donors.nearest(image, 2), int(self._overdue[image])
+        row, last = int(history.substitute_row[image]), is_last(self._turns_left)
+        if first and late >= 0 and row < 0 and len(donors) and not (last and late):
+            return blend(history, image, donors[0], late, self._turns_left)
+        change = self._most_promising(image, reach, donors, generator, first=first)
+        # A substitute is shortened too, in every other turn.
+        if np.isfinite(history.best_norm[image]) or (row >= 0 and late % 2 and not last):
+            return change
+        return own_share(history, image, change)
 
     def _most_promising(
         self, image: int, reach: float, donors: np.ndarray, generator: torch.Generator, *, first: bool

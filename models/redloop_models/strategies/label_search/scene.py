@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from redloop_models.core.history import History
+from redloop_models.strategies.fallback import best_change, best_rows
 
 _MOST_ANSWERS = 1500  # the fit is cubic in them
 _OTHER_IMAGES = 200  # that lend their best changes, beside those that have a slot
@@ -32,17 +33,13 @@ class Scene:
         images = np.union1d(planned, others)
         rows = np.concatenate([history.rows_of(image)[1:][-_MOST_ANSWERS:] for image in images.tolist()])
         is_planned = np.isin(history.rows["image"][rows], planned)
-        priority = rows + len(history) * (np.isin(rows, history.best_row[images]).astype(np.int64) + is_planned)
+        priority = rows + len(history) * (np.isin(rows, best_rows(history, images)).astype(np.int64) + is_planned)
         originals = np.stack([history.original(image) for image in images.tolist()])
-        best = [
-            original if row < 0 else history.candidate(row)
-            for original, row in zip(originals, history.best_row[images].tolist(), strict=True)
-        ]
         return cls(
             images=images,
             originals=torch.from_numpy(originals),
             references=torch.from_numpy(history.references[images]),
-            best=torch.from_numpy(np.stack(best) - originals),
+            best=torch.from_numpy(np.stack([best_change(history, image) for image in images.tolist()])),
             best_norm=torch.from_numpy(history.best_norm[images]).float(),
             # A clean answer teaches nothing, which leaves the prior.
             rows=rows[np.argsort(-priority)[:_MOST_ANSWERS]] if len(rows) else history.rows_of(planned[0])[:1],

@@ -11,6 +11,7 @@ from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.solvers import minimum_norm
 from redloop_models.strategies import spending
 from redloop_models.strategies.base import TorchStrategy
+from redloop_models.strategies.fallback import best_norms
 from redloop_models.strategies.label_search.boundary import TYPICAL_DISTANCE
 from redloop_models.strategies.label_search.chooser import Chooser
 from redloop_models.strategies.label_search.scene import Scene
@@ -27,9 +28,9 @@ class LabelSearch(TorchStrategy):
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         slots, images = spending.round_size(history, slots), np.flatnonzero(spending.deserving(history))
-        fooled, aim = np.isfinite(history.best_norm), spending.aims(history)
+        best, fooled, aim = best_norms(history), np.isfinite(history.best_norm), spending.aims(history)
         growing = history.diagonals * (TYPICAL_DISTANCE * _GROWTH ** history.answers.clip(max=20)).clip(max=1)
-        reach = np.where(np.isfinite(aim) & (aim > 0), aim, np.where(fooled, history.best_norm, growing))
+        reach = np.where(np.isfinite(aim) & (aim > 0), aim, np.where(np.isfinite(best), best, growing))
 
         # Far images gain most from a slot, and each slot gains less than the one before.
         turn = np.arange(_MOST_SLOTS if history.allowance.rounds is None else max(_MOST_SLOTS, slots // len(fooled)))
@@ -40,7 +41,7 @@ class LabelSearch(TorchStrategy):
             image=images[np.argsort(-worth.ravel(), kind="stable")[:slots] // len(turn)],
             epsilon=np.fmin(reach, history.pinned_epsilon),
             kappa=np.zeros_like(reach),
-            state={"last": torch.tensor(spending.turns_left(history, slots) < 1.5)},
+            state={"turns_left": torch.tensor(spending.turns_left(history, slots))},
             locked=history.open & ~spending.improvable(history),
             method="label search",
             surrogates=tuple(each.name for each in self.surrogates),
@@ -48,16 +49,16 @@ class LabelSearch(TorchStrategy):
 
     @torch.no_grad()
     def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterator[np.ndarray]:
-        planned, last = np.unique(plan.image), bool(plan.state["last"])
+        planned = np.unique(plan.image)
         scene = Scene.of(history, planned, self.generator(history, -1))
         hints = self._hints(history, scene, planned, lambda share: progress(0))
-        chooser = Chooser(history, scene, hints, self.effort, lambda: progress(0))
+        chooser = Chooser(history, scene, hints, self.effort, float(plan.state["turns_left"]), lambda: progress(0))
         slots = range(len(plan.image))[part]
         for done, slot in enumerate(slots):
             progress(done / len(slots))
             image = int(plan.image[slot])
             first, generator = image not in plan.image[:slot], self.generator(history, slot)
-            change = chooser.choose(image, float(plan.epsilon[image]), generator, first=first, last=last)
+            change = chooser.choose(image, float(plan.epsilon[image]), generator, first=first)
             yield history.original(image) + change
 
     def _hints(self, history: History, scene: Scene, images: np.ndarray, progress: Progress) -> Tensor:

@@ -7,12 +7,13 @@ import numpy as np
 
 from redloop_models.core.history import History
 from redloop_models.strategies import spending
+from redloop_models.strategies.fallback import overdue
 from redloop_models.strategies.learned.pace import Pace
 
 _OPENING_TURNS = 2
 _FIRST_RADIUS, _GROWTH = 0.013, 1.4  # as a share of the diagonal
 _KAPPA_STEP = 0.1  # of the logits' spread, for each failure
-_TURNS_BEFORE_FALLBACK = 4
+_EARLY_TURNS = 4
 _BANKING_TURNS = 2
 _FAVOUR = 0.5  # an image's share of the slots grows as its norm to this power
 
@@ -49,14 +50,14 @@ def schedule(history: History, turns: np.ndarray, spread: float, slots: int, pac
     cap = np.where(ramming, radius, np.minimum(radius, history.best_norm))
     aim = spending.aims(history)
     cap = np.where(np.isfinite(aim) & (aim > 0), np.minimum(aim, radius) if opening else aim, cap)
-    kappa = _KAPPA_STEP * spread * failures.clip(max=5) * ramming + history.clearance
+    # An image that has a substitute may have overshot, so every other turn asks for no margin.
+    pressing = ramming & ((history.substitute_row < 0) | (tries % 2 == 0))
+    kappa = _KAPPA_STEP * spread * failures.clip(max=5) * pressing + history.clearance
 
-    overdue = np.maximum(tries - _TURNS_BEFORE_FALLBACK, np.minimum(3 - round(turns_left), tries))
-    free = np.isinf(history.best_norm) & ramming & np.isnan(history.pinned_epsilon) & np.isinf(aim)
     # A burst must leave every image its last turns.
     spare = (history.slots_left - _BANKING_TURNS * len(images)) // max(len(images), 1)
     burst = 1 if opening else max(min(pace.burst(history.answers.sum() / len(turns)), spare, slots), 1)
-    visits = _share_out(history, images, slots // burst, burst, (tries <= _TURNS_BEFORE_FALLBACK) | ending)
+    visits = _share_out(history, images, slots // burst, burst, (tries <= _EARLY_TURNS) | ending)
     return Schedule(
         image=np.sort(np.resize(visits, slots if len(visits) else 0)),
         opening=bool(opening),
@@ -64,7 +65,7 @@ def schedule(history: History, turns: np.ndarray, spread: float, slots: int, pac
         cap=np.where(np.isnan(history.pinned_epsilon), cap, history.pinned_epsilon),
         kappa=np.where(np.isnan(history.pinned_kappa), kappa, history.pinned_kappa),
         banking=(~ramming | np.isfinite(aim)) & ending,
-        overdue=np.where(free, overdue, -1),
+        overdue=overdue(history, tries, turns_left),
     )
 
 

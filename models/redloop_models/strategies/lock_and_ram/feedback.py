@@ -8,6 +8,7 @@ import torch
 
 from redloop_models.core.history import History
 from redloop_models.core.strategy import State
+from redloop_models.strategies.fallback import best_rows
 
 _FIRST_EPSILON = 0.025  # of the diagonal, as in the score
 _RAM_EPSILON = 1.5
@@ -59,19 +60,20 @@ class Feedback:
         clean = np.concatenate([history.rows_of(each)[:1] for each in np.flatnonzero(history.open)[:_SAMPLE].tolist()])
         typical = max(float(np.median(np.abs(history.rows["margin"][clean]))), 1e-6)
         self.kappa[self.kappa == 0] = typical
-        moved = history.open & ((history.answers != self.answers) | (history.best_row != self.best_row))
+        moved = history.open & ((history.answers != self.answers) | (best_rows(history) != self.best_row))
         for image in np.flatnonzero(moved).tolist():
             self._hear(history, image)
         self.kappa.clip(max=1000 * typical, out=self.kappa)
-        self.dialling[:] = ~history.ramming & (self.boundary < _REFINE_EPSILON * history.best_norm)
+        refining = ~history.ramming | ((history.best_row < 0) & (self.best_row >= 0))
+        self.dialling[:] = refining & (self.boundary < _REFINE_EPSILON * history.rows["norm"][self.best_row])
 
     def _hear(self, history: History, image: int) -> None:
-        rows, best, dialled = history.rows_of(image), history.best_row[image], self.dialling[image]
+        rows, best, dialled = history.rows_of(image), int(best_rows(history, image)), self.dialling[image]
         fooled, tried = best >= 0, history.answers[image] > self.answers[image]
         changed = best != self.best_row[image]
         missed = tried and not (changed and fooled)
         if fooled:
-            self.epsilon[image] = _REFINE_EPSILON * history.best_norm[image]
+            self.epsilon[image] = _REFINE_EPSILON * history.rows["norm"][best]
         elif missed:
             self.epsilon[image] = min(self.epsilon[image] * _RAM_EPSILON, history.diagonals[image])
         if tried and not dialled:

@@ -10,6 +10,7 @@ from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.solvers import bs_pgd
 from redloop_models.strategies import spending
 from redloop_models.strategies.base import TorchStrategy, by_shape
+from redloop_models.strategies.fallback import best_change, best_rows
 from redloop_models.strategies.lock_and_ram.feedback import Feedback
 from redloop_models.strategies.lock_and_ram.members import at_resolution, default_members
 from redloop_models.strategies.lock_and_ram.transfer import fit_to_replies, pose
@@ -62,8 +63,8 @@ class LockAndRam(TorchStrategy):
         images, candidates = plan.image[part], {}
         dialling = plan.state["dialling"].numpy()[images]
         for image in images[dialling].tolist():
-            share = plan.epsilon[image] / history.best_norm[image]
-            candidates[image] = history.original(image) + float(share) * _best_change(history, image)
+            share = plan.epsilon[image] / history.rows["norm"][best_rows(history, image)]
+            candidates[image] = history.original(image) + float(share) * best_change(history, image)
         seed = self.round_seed(history, part.start or 0)
         for alike, report in by_shape(history, images[~dialling], progress):
             candidates.update(zip(alike.tolist(), self._attack(history, plan, alike, seed, report), strict=True))
@@ -90,7 +91,7 @@ class LockAndRam(TorchStrategy):
             epsilon,
             torch.from_numpy(plan.kappa[images]).float().to(device),
             floor=epsilon if history.task.radii else _FLOOR * epsilon,
-            start=torch.from_numpy(np.stack([_best_change(history, image) for image in images.tolist()])).to(device),
+            start=torch.from_numpy(np.stack([best_change(history, image) for image in images.tolist()])).to(device),
             steps=max(1, round(steps * self.effort**0.5)),
             searches=searches,
             restarts=max(1, round(restarts * self.effort**0.5)),
@@ -101,10 +102,3 @@ class LockAndRam(TorchStrategy):
             progress=progress,
         )
         return solution.candidates.cpu().numpy()
-
-
-def _best_change(history: History, image: int) -> np.ndarray:
-    """An image that has only a substitute starts from that, so that the next attempt is on the way back from it."""
-    row, original = history.best_row[image], history.original(image)
-    row = row if row >= 0 else history.substitute_row[image]
-    return np.zeros_like(original) if row < 0 else history.candidate(row) - original

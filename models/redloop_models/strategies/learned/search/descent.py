@@ -31,6 +31,8 @@ def search(
     rivals = _choose_rivals(belief, race[0] if belief.any_rival else 1, generator)
     start = (0.7 * belief.anchor).expand(-1, rivals.shape[1], -1)
     margin, gradient = belief.margin(start, rivals, caution * 0)
+    # Too faint to matter beside a gradient, but it leads the way where there is none.
+    gradient = gradient + 1e-12 * torch.randn(gradient.shape[2], generator=generator).to(gradient.device)
     direction = geometry.steepest(gradient, belief.originals + start)
     gradient = feasible(gradient, belief.originals + start)
     needed = ((gradient * start).sum(2) + kappa - margin) / _slope(belief, gradient, direction)

@@ -10,7 +10,6 @@ from redloop_models.strategies.learned.search.belief import Belief
 from redloop_models.strategies.learned.search.descent import most_promising, search
 from redloop_models.strategies.learned.search.probes import draw_probes
 
-MODE = 0
 _BURST = 8  # slots
 _CAUTION = 0.5  # deviations, when banking
 _PROBE, _PROBE_AGAINST_NOISE = 0.25, 0.5  # the length of exploration in L2, as a share of the solution's
@@ -33,13 +32,11 @@ def choose_changes(
     )
     count = int(counts.max())
     radius = _out_to_radii(belief, radius, cap)
-    reach = (_PROBE_AGAINST_NOISE if belief.noisy else _PROBE) * direction.norm(dim=2, keepdim=True)
-    probes = reach * draw_probes(belief.process, direction, count, generator)
+    reach = _PROBE_AGAINST_NOISE if belief.noisy else _PROBE
+    probes = reach * direction.norm(dim=2, keepdim=True) * draw_probes(belief.process, direction, count, generator)
+    if belief.geometry.order == torch.inf:  # its few largest values would set the distance, and teach little
+        probes = (2 * probes).clamp(-reach, reach)
     exploring = (direction + probes) * radius[..., None]
-    if MODE == 1 and belief.geometry.order > 2:
-        exploring = (direction + (2 * probes).clamp(-_PROBE, _PROBE)) * radius[..., None]
-    if MODE == 2 and belief.geometry.order > 2:
-        exploring = (direction + 3 * probes).clamp(-1, 1) * 1.12 * radius[..., None]
     if len(belief.radii):
         exploring = belief.geometry.bound(exploring, radius)
     turns = torch.arange(count, device=radius.device)
