@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -5,6 +6,7 @@ from playwright.sync_api import expect
 
 from redloop.client import NewCampaign, NewTarget
 from support.detection import SIDE, write_scenes
+from support.photo_service import write_photos
 from support.survival import photograph, write_classifier
 from support.target import KEY, sample_images
 
@@ -34,11 +36,33 @@ def test_dag(visitor, client, detector_file, tmp_path):
         visitor.follow("report.html")
     assert "Dense Adversary Generation" in report.value.path().read_text()
 
+    expect(visitor.fact("Model")).to_have_text(detector_file.name)
+    expect(visitor.fact("Shorter side")).to_have_text(str(SIDE))
+    visitor.button("Change and run").click()
+    expect(visitor.dialog.get_by_label("Model")).to_have_value(str(model))
+    visitor.fill({"Only the first": "1"})
+    visitor.submit("Start")
+    expect(visitor.fact("Only the first")).to_have_text("1")
+    visitor.button("Run again").dblclick(delay=100)
+    visitor.sees(f"dag #{min(job.id for job in client.jobs(kind='dag')) + 2}")
+    assert len(list(client.jobs(kind="dag"))) == 3
+
+
+def test_no_file_is_chosen_by_a_guess(visitor, client, tmp_path):
+    client.upload_file(write_photos(tmp_path / "model.zip"))
+    visitor.sign_in(at="/evaluations")
+    visitor.button("Start a job").click()
+    visitor.fill({"Job": "watermark-predict"})
+    expect(visitor.dialog.get_by_label("Model").locator("option")).to_have_text(["Choose one"])
+    visitor.press("Start")
+    expect(visitor.problem("Model")).to_have_text("Choose one.")
+    expect(visitor.dialog).to_contain_text("No file yet holds a watermark model")
+
 
 def test_survival_and_then_a_photograph_of_its_sheet(visitor, client, tmp_path):
     images, model = (client.upload_file(path).id for path in write_classifier(tmp_path, 3))
     visitor.sign_in()
-    start(visitor, {"Job": "survival", "Pictures": images, "Model": model, "Epsilon": 4})
+    start(visitor, {"Job": "survival", "Pictures": images, "Model": model, "Epsilons": 4})
     visitor.sees("JPEG, ε 4")
     shows_its_pictures(visitor)
 
@@ -52,7 +76,7 @@ def test_survival_and_then_a_photograph_of_its_sheet(visitor, client, tmp_path):
     shows_its_pictures(visitor)
 
 
-def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path):
+def finished_campaign(client, mock, tmp_path):
     pixels, labels = sample_images()
     np.savez(tmp_path / "images.npz", images=pixels, labels=labels)
     target = NewTarget(name="mine", url=mock.url, task="task", key=KEY, query_every=0, submit=False)
@@ -60,7 +84,11 @@ def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path)
         "dataset_id": client.upload_dataset(tmp_path / "images.npz").id,
         "target_id": client.create_target(target).id,
     }
-    campaign = client.wait(client.create_campaign(NewCampaign(**ids, rounds=6, effort=0.05)).id)
+    return client.wait(client.create_campaign(NewCampaign(**ids, rounds=6, effort=0.05)).id)
+
+
+def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path):
+    campaign = finished_campaign(client, mock, tmp_path)
     visitor.sign_in(at=f"/campaigns/{campaign.id}")
     visitor.menu("More")
     visitor.button("Measure what survives").click()
@@ -69,3 +97,19 @@ def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path)
     visitor.submit("Spend 21 queries")
     expect(visitor.stat("Queries spent")).to_have_text("21")
     assert len(mock.queries) == 27
+
+    visitor.button("Run again").click()
+    expect(visitor.dialog).to_contain_text(re.compile(r"makes (\d+) pictures. Earlier sweeps have answered \1 of the"))
+
+
+def test_a_sweep_that_waits_for_the_gate_counts_down(visitor, client, mock, tmp_path):
+    campaign = finished_campaign(client, mock, tmp_path)
+    visitor.sign_in(at=f"/targets/{campaign.target_id}")
+    visitor.button("Edit").click()
+    visitor.fill({"Query cooldown": "1h"})
+    visitor.submit("Save")
+    visitor.open(f"/campaigns/{campaign.id}", "Verdict")
+    visitor.menu("More")
+    visitor.button("Measure what survives").click()
+    visitor.dialog.get_by_role("button", name="Spend").click()
+    expect(visitor.stat("Next query")).to_have_text(re.compile(r"^\d\d:\d\d$"))

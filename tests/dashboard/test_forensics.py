@@ -17,13 +17,18 @@ def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, option
     client.create_target(NewTarget(name="judge", url=mock.url, task="task", key=KEY))
     visitor.sign_in(at="/evaluations")
     visitor.button("Upload a file").click()
-    visitor.dialog.get_by_label("File").set_input_files(shutil.make_archive(tmp_path / task, "zip", tmp_path / "data"))
+    visitor.dialog.get_by_label("File", exact=True).set_input_files(
+        shutil.make_archive(tmp_path / task, "zip", tmp_path / "data")
+    )
     visitor.submit("Upload")
 
+    pictures = {"Pictures": str(next(client.files()).id)}
     for verb, fields in (("train", options), ("evaluate", {})):
         visitor.open("/evaluations", "Evaluations")
         visitor.button("Start a job").click()
-        visitor.fill({"Job": f"{task}-{verb}"} | fields)
+        visitor.fill({"Job": f"{task}-{verb}"} | pictures | fields)
+        if verb == "evaluate":  # of all the zips, only this task's model is offered
+            expect(visitor.dialog.get_by_label("Model").locator("option")).to_have_count(2)
         visitor.submit("Start")
         visitor.sees(figure)
     expect(visitor.main.locator(".tile")).to_have_count(48)

@@ -1,17 +1,35 @@
-"""From sign-in to export on a new server, against the practice target, with no terminal."""
+"""From sign-in to export against the practice target, on Postgres with a Celery worker."""
 
 import json
 import re
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from support.driving import environment, wait_for
-from support.servers import free_port, listening
-from support.service import ADMIN_TOKEN, Process
+from support.servers import free_port, listening, start_redis
+from support.service import ADMIN_TOKEN, Process, Server
 
 KEY = "a-key-for-the-practice-target"
+
+
+@pytest.fixture(scope="module")
+def server(browser, postgres, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with ExitStack() as running:
+        redis = start_redis(folder)
+        running.callback(redis.stop)
+        shared = {
+            "database_url": postgres.new_database(),
+            "broker_url": f"redis://127.0.0.1:{redis.port}/0",
+            "blob_url": folder / "blobs",
+        }
+        api = Server(folder / "api", secret_key="shared by the replicas", **shared)
+        running.callback(api.kill)
+        running.callback(Process(["worker"], environment(folder / "worker", **shared)).kill)
+        yield api
 
 
 @pytest.fixture
@@ -24,14 +42,6 @@ def practice(browser, tmp_path):
         yield f"http://127.0.0.1:{port}", images
     finally:
         process.kill()
-
-
-def download(visitor, name):
-    visitor.menu("Export")
-    with visitor.page.expect_download() as started:
-        visitor.page.get_by_role("link", name=name).click()
-    assert started.value.suggested_filename == name
-    return started.value.path()
 
 
 def set_cooldowns(visitor, length):
@@ -47,30 +57,32 @@ def test_from_sign_in_to_export(visitor, client, practice):
 
     visitor.follow("Go to data sets")
     visitor.button("Upload images").click()
-    visitor.dialog.get_by_label("File").set_input_files(images)
+    visitor.dialog.get_by_label("File", exact=True).set_input_files(images)
     visitor.submit("Upload")
-    expect(visitor.row("practice.npz")).to_contain_text("ready")
+    expect(visitor.stat("Images")).to_have_text("100")
 
     visitor.follow("Targets")
     visitor.button("Register a target").click()
     visitor.fill({"Name": "practice", "Address": url, "Task": "practice", "Key": KEY, "Query cooldown": "0.2s"})
     visitor.submit("Register")
-    visitor.button("Check practice").click()
-    visitor.submit("Spend one query")
+    visitor.button("Check").click()
+    visitor.submit("Check")
     expect(visitor.dialog).to_contain_text("It agrees with 100 of 100 labels")
     visitor.button("Close").click()
 
     set_cooldowns(visitor, "1h")  # counted from the check, so the campaign waits to be paused
     visitor.follow("Campaigns")
     visitor.button("New campaign").click()
-    visitor.fill({"Name": "First", "Budget, in queries": "6", "Effort": "0.05", "Pixels": "true"})
+    visitor.fill({"Name": "First", "Rounds": "6", "Effort": "0.05", "8-bit pixels": "true"})
     visitor.submit("Start campaign")
     visitor.sees("First")
     expect(visitor.stat("Next query")).to_have_text(re.compile(r"^\d\d:\d\d$"))
-    visitor.button("Pause").click()
+    visitor.button("Pause").dblclick(delay=100)
     expect(visitor.button("Resume")).to_be_focused()
+    visitor.waits_for_two_updates("/images?")
     (campaign,) = client.campaigns()
     assert (campaign.state, campaign.queries) == ("paused", 0)
+    expect(visitor.button("Resume")).to_be_enabled()
     page.keyboard.press("Enter")
     expect(visitor.button("Pause")).to_be_visible()
 
@@ -79,14 +91,18 @@ def test_from_sign_in_to_export(visitor, client, practice):
     visitor.follow("First")
     expect(visitor.main.locator(".heading .badge")).to_have_text("finished")
 
-    summary = json.loads(download(visitor, "summary.json").read_text())
+    summary = json.loads(visitor.download("summary.json").read_text())
     assert (summary["queries"], summary["eight_bit"], summary["effort"]) == (6, True, 0.05)
     assert summary["fooled"] > 0
     expect(visitor.stat("Fooled")).to_have_text(f"{summary['fooled']} / 100")
     expect(visitor.stat("Best score")).to_have_text(f"{summary['score']:.4g}")
     expect(visitor.main.locator(".plot")).to_have_count(3)
-    assert np.load(download(visitor, "submission.npz"))["images"].shape == (100, 3, 28, 28)
-    assert "upper bounds" in download(visitor, "report.html").read_text()
+    assert np.load(visitor.download("submission.npz"))["images"].shape == (100, 3, 28, 28)
+    assert "upper bounds" in visitor.download("report.html").read_text()
+
+    visitor.follow("Workers")
+    expect(visitor.row("alive").first).to_be_visible()
+    page.go_back()
 
     page.reload()
     visitor.sees("First")

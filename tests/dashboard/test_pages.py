@@ -3,10 +3,13 @@
 import zipfile
 
 import httpx
+import numpy as np
 import pytest
 import torch
 from playwright.sync_api import expect
 
+from redloop import figures
+from redloop.protocols.registry import PROTOCOLS
 from redloop.reports.pictures import png
 from redloop.schemas.campaigns import NewCampaign
 from redloop.schemas.targets import NewTarget
@@ -14,7 +17,8 @@ from redloop_models.surrogates import train_native
 from support.target import KEY, MockTarget, sample_images
 
 MARKUP = "<img src=x>"
-CLASS_NAMES = [MARKUP, "=1+1", "two", "three"]
+LONG = MARKUP + "W" * 180
+CLASS_NAMES = [LONG, "=1+1", "two", "three"]
 IMAGES = 60
 
 
@@ -33,10 +37,11 @@ def start(client, target, tmp_path_factory):
             archive.writestr(f"{MARKUP}{number:02}.png", png(pixels))
     dataset = client.upload_dataset(path)
     settings = {"url": target.url, "task": "task", "key": KEY, "query_every": 0, "submit_every": 0}
-    registered = client.create_target(NewTarget(name=MARKUP, class_names=CLASS_NAMES, **settings))
+    registered = client.create_target(NewTarget(name=LONG, class_names=CLASS_NAMES, **settings))
 
-    def run(name, rounds):
-        new = NewCampaign(name=name, dataset_id=dataset.id, target_id=registered.id, rounds=rounds, effort=0.05)
+    def run(name, rounds, **options):
+        ids = {"dataset_id": dataset.id, "target_id": registered.id}
+        new = NewCampaign(name=name, rounds=rounds, effort=0.05, **ids | options)
         return client.wait(client.create_campaign(new).id)
 
     return run
@@ -44,23 +49,27 @@ def start(client, target, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def campaign(start):
-    return start(MARKUP, rounds=4)
+    return start(LONG, rounds=4)
 
 
 @pytest.fixture
 def pages(campaign):
     return {
         "/": "Campaigns",
-        f"/campaigns/{campaign.id}": MARKUP,
+        f"/campaigns/{campaign.id}": LONG,
         f"/campaigns/{campaign.id}/images/0": f"{MARKUP}00.png",
         "/compare": "Compare",
+        f"/compare?first={campaign.id}&second={campaign.id}": "Paired result",
         "/datasets": "Data sets",
+        f"/datasets/{campaign.dataset_id}": f"{MARKUP}.zip",
         "/targets": "Targets",
+        f"/targets/{campaign.target_id}": LONG,
         "/surrogates": "Surrogates",
         "/jobs": "Jobs",
         "/jobs/1": "read-images #1",
         "/workers": "Workers",
         "/audit": "Audit log",
+        "/audit/changes": "Audit log",
     }
 
 
@@ -71,14 +80,16 @@ def test_the_dashboard_has_a_policy_and_leaves_the_apis_errors_alone(server, cli
         assert httpx.get(server.url + path, headers=bearer).json()["error"]["code"] == "not_found"
 
 
-def test_names_stay_text_and_every_page_fits_a_phone(visitor, pages):
-    visitor.page.set_viewport_size({"width": 360, "height": 700})
+@pytest.mark.parametrize("width", [360, 1280])
+def test_names_stay_text_and_every_page_fits(visitor, pages, width):
+    visitor.page.set_viewport_size({"width": width, "height": 700})
     visitor.sign_in()
     named = []
     for path, heading in pages.items():
         visitor.open(path, heading)
         assert visitor.page.locator("img[src=x]").count() == 0
-        assert visitor.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+        too_wide = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1).map(part => part.className)"
+        assert visitor.page.locator("html, .table, .card").evaluate_all(too_wide) == [], path
         if MARKUP in visitor.main.inner_text():
             named.append(path)
     assert set(named) >= {*list(pages)[:3], "/datasets", "/targets", "/jobs/1"}
@@ -91,7 +102,8 @@ def test_names_stay_text_and_every_page_fits_a_phone(visitor, pages):
         (
             "operator",
             {"New campaign", "Change the budget", "Delete", "Lock", "Override", "Upload images", "Check"}
-            | {"Upload a file", "Add a timm model", "Measure what survives"},
+            | {"Upload a file", "Add a published model", "Measure what survives", "Replay", "Start another like it"}
+            | {"Turn submissions off", "Change the radii", "Start a campaign", "Another split or sample"},
         ),
     ],
 )
@@ -126,8 +138,8 @@ def test_filters_live_in_the_address_and_arrow_keys_follow_them(visitor, client,
     for key, index in (("ArrowLeft", 0), ("ArrowRight", 1), ("ArrowRight", 2), ("ArrowLeft", 1)):
         page.keyboard.press(key)
         visitor.sees(expected[index])
-    expect(page.locator(".picture img")).to_have_count(3)
-    for picture in page.locator(".picture img").all():
+    expect(page.locator(".frame img")).to_have_count(3)
+    for picture in page.locator(".frame img").all():
         expect(picture).to_have_js_property("naturalWidth", 8)
         expect(picture).to_have_css("image-rendering", "pixelated")
     expect(page.locator(".logits li")).to_have_count(len(CLASS_NAMES))
@@ -136,13 +148,19 @@ def test_filters_live_in_the_address_and_arrow_keys_follow_them(visitor, client,
 
 
 def test_an_image_is_locked_overridden_and_unlocked(visitor, client, campaign):
-    def override():
-        return list(client.images(campaign.id))[5].override.model_dump(exclude_none=True)
+    position = next(client.images(campaign.id, fooled=True)).position
 
-    visitor.sign_in(at=f"/campaigns/{campaign.id}/images/5")
-    visitor.button("Lock").click()
-    expect(visitor.button("Unlock")).to_be_visible()
+    def override():
+        return list(client.images(campaign.id))[position].override.model_dump(exclude_none=True)
+
+    visitor.sign_in(at=f"/campaigns/{campaign.id}/images/{position}")
+    visitor.button("Lock").dblclick(delay=100)
+    expect(visitor.fact("Locked by")).to_have_text("admin")
     visitor.button("Override").click()
+    visitor.fill({"Epsilon": "0"})
+    visitor.press("Save")
+    expect(visitor.problem("Epsilon")).to_have_text("Epsilon must be above 0.")
+    visitor.excuse("422")
     visitor.fill({"Epsilon": "0.25"})
     visitor.page.keyboard.press("ArrowLeft")  # moves the caret, not the page
     visitor.submit("Save")
@@ -150,7 +168,49 @@ def test_an_image_is_locked_overridden_and_unlocked(visitor, client, campaign):
     expect(visitor.main).to_contain_text("epsilon 0.25")
     visitor.button("Unlock").click()
     expect(visitor.button("Lock")).to_be_visible()
-    assert override() == {"epsilon": 0.25}
+    assert override() == {"phase": "refine", "epsilon": 0.25}
+
+
+def test_unlock_holds_against_the_strategys_own_lock(visitor, client, start, tmp_path):
+    pixels, labels = sample_images(12)
+    np.savez(tmp_path / "numbered.npz", images=pixels, labels=labels)
+    dataset = client.upload_dataset(tmp_path / "numbered.npz")
+    locking = start("Locking", rounds=40, strategy="lock-and-ram", dataset_id=dataset.id)
+    position = next(client.images(locking.id, phase="locked", fooled=True)).position
+    visitor.sign_in(at=f"/campaigns/{locking.id}/images/{position}")
+    expect(visitor.fact("Locked by")).to_have_text("The lock-and-ram strategy")
+    visitor.button("Unlock").click()
+    expect(visitor.button("Lock")).to_be_visible()
+    client.extend(locking.id, 44)
+    assert client.wait(locking.id).rounds_spent > locking.rounds_spent
+    assert list(client.images(locking.id))[position].phase == "refine"
+
+    names = visitor.page.locator(".tile strong")
+    visitor.open(f"/campaigns/{locking.id}?sort=name", "Locking")
+    expect(names).to_have_text([f"Image {number}" for number in range(12)])
+    visitor.page.get_by_label("Search images").fill("Image 5")
+    expect(names).to_have_text(["Image 5"])
+
+
+def test_a_refused_submission_offers_to_stop_submitting(visitor, client, start, target):
+    target.submit_script.extend([lambda _: (400, {"detail": "closed"})] * 20)
+    refused = start("Refused", rounds=3)
+    target.submit_script.clear()
+    visitor.sign_in(at=f"/campaigns/{refused.id}")
+    notice = visitor.main.locator(".notice", has_text="did not take a submission")
+    notice.get_by_role("button", name="Turn submissions off").click()
+    expect(notice).to_have_count(0)
+    assert not client.campaign(refused.id).submits
+
+
+def test_labels_that_do_not_fit_can_be_trusted(visitor, client, start, tmp_path):
+    pixels, labels = sample_images(12)
+    np.savez(tmp_path / "shifted.npz", images=pixels, labels=np.where(np.arange(12), (labels + 2) % 4, labels))
+    failed = start("Shifted", rounds=2, dataset_id=client.upload_dataset(tmp_path / "shifted.npz").id)
+    visitor.sign_in(at=f"/campaigns/{failed.id}")
+    expect(visitor.main.get_by_role("alert")).to_contain_text("near chance")
+    visitor.button("Trust the labels and go on").click()
+    visitor.sees("Verdict")
 
 
 def test_updates_leave_focus_text_and_pictures_alone(visitor, client, start):
@@ -161,7 +221,7 @@ def test_updates_leave_focus_text_and_pictures_alone(visitor, client, start):
     expect(page.locator(".tile")).to_have_count(10)
     picture = page.locator(".tile img").first.element_handle()
     client.extend(short.id, 2)
-    expect(visitor.stat("Queries left")).to_have_text("0 / 2")
+    expect(visitor.stat("Spent, in rounds")).to_have_text("2 / 2")
     page.keyboard.type("0")
     expect(search).to_have_value(">10")
     expect(page.locator(".tile")).to_have_count(1)
@@ -169,30 +229,41 @@ def test_updates_leave_focus_text_and_pictures_alone(visitor, client, start):
 
     visitor.menu("More")
     visitor.button("Change the budget").click()
-    visitor.fill({"Total queries": "77"})
+    visitor.fill({"Rounds": "77"})
     visitor.waits_for_two_updates("/images?")
-    expect(visitor.dialog.get_by_label("Total queries")).to_have_value("77")
-    expect(visitor.dialog.get_by_label("Total queries")).to_be_focused()
+    expect(visitor.dialog.get_by_label("Rounds")).to_have_value("77")
+    expect(visitor.dialog.get_by_label("Rounds")).to_be_focused()
 
 
-def test_two_campaigns_share_a_chart_and_one_is_deleted(visitor, client, campaign, start):
-    other = start("Other", rounds=4)
-    visitor.sign_in(at=f"/campaigns/{other.id}")
+def test_two_campaigns_of_one_name_are_compared_and_one_is_deleted(visitor, client, start):
+    old, new = start("Twin", rounds=3), start("Twin", rounds=3)
+    visitor.sign_in(at=f"/campaigns/{old.id}")
     visitor.menu("More")
     visitor.follow("Compare with another")
-    visitor.page.get_by_label("Second campaign").select_option(str(campaign.id))
+    visitor.page.get_by_label("New campaign").select_option(f"Twin (#{new.id})")
     curves = visitor.main.locator(".chart").first
     expect(curves.locator("path.line")).to_have_count(2)
-    expect(curves.locator(".key")).to_have_text(["Other", MARKUP])
+    expect(curves.locator(".key")).to_have_text([f"Twin (#{old.id})", f"Twin (#{new.id})"])
+    expect(visitor.main.get_by_label("Paired result").locator(".badge")).to_have_text("same")
 
-    visitor.follow("Other")
+    visitor.follow("Twin")
     visitor.menu("More")
     visitor.button("Delete").click()
     visitor.submit("Delete")
     visitor.sees("Campaigns")
-    assert other.id not in [each.id for each in client.campaigns()]
-    visitor.open(f"/campaigns/{other.id}", "Not found")
+    visitor.open(f"/campaigns/{old.id}", "Not found")
     visitor.excuse("404")
+
+    visitor.open(f"/audit?campaign_id={old.id}&action=query", "Audit log")
+    expect(visitor.row("Round 2")).to_contain_text("Twin (deleted)")
+    visitor.row("Round 2").get_by_role("button").click()
+    with visitor.page.expect_download() as reply:
+        visitor.follow("Download (HTTP 200)")
+    assert "logits" in reply.value.path().read_text()
+    visitor.press("Close")
+    visitor.follow("Who did what")
+    expect(visitor.row("Deleted: Twin")).to_contain_text("admin")
+    expect(visitor.main.locator("table a")).to_have_count(0)
 
 
 def test_the_target_form_has_every_setting_and_keeps_them_after_an_error(visitor, client, target):
@@ -202,14 +273,15 @@ def test_the_target_form_has_every_setting_and_keeps_them_after_an_error(visitor
     def offered():
         return set(visitor.dialog.locator("[name]").evaluate_all("fields => fields.map(field => field.name)"))
 
-    for_competition = offered()
+    seen = set()
+    for protocol in PROTOCOLS:
+        visitor.fill({"Protocol": protocol})
+        seen |= offered()
+    assert seen == set(NewTarget.model_fields) - {"metadata"} | {"names_file"}
     visitor.fill({"Name": "Served", "Protocol": "oip", "Address": target.url, "Model": "net"})
-    assert for_competition | offered() == set(NewTarget.model_fields)
-    for folded in visitor.dialog.locator("summary").all():
-        folded.click()
     visitor.fill({"Layout": "nhwc", "Mean": "0.4, 0.5 0.6", "Standard deviation": "0", "Class names": "a cat\n\ndog\n"})
     visitor.button("Register").click()
-    expect(visitor.dialog.get_by_role("alert")).to_have_text("Std must be above 0.")
+    expect(visitor.problem("Standard deviation")).to_have_text("Standard deviation must be above 0.")
     visitor.excuse("422")
     visitor.fill({"Standard deviation": "0.2"})
     visitor.submit("Register")
@@ -224,6 +296,34 @@ def test_the_target_form_has_every_setting_and_keeps_them_after_an_error(visitor
         "class_names": ["a cat", "dog"],
     }
 
+    visitor.button("Edit").click()
+    visitor.fill({"Protocol": "raw", "Class names": "imagenet", "Rate": "5/s", "Headers": "X-Team: vision"})
+    visitor.submit("Save")
+    (served,) = client.targets(search="Served")
+    assert (served.spec.protocol, served.spec.query_every, len(served.spec.class_names)) == ("raw", 0, 1000)
+
+
+def test_a_new_option_gets_a_field_with_no_change_to_the_dashboard(visitor, campaign):
+    def with_an_option(route):
+        description = route.fetch().json()
+        option = {"type": "integer", "default": 3, "description": "How often to try"}
+        description["components"]["schemas"]["NewCampaign"]["properties"]["fresh_starts"] = option
+        route.fulfill(json=description)
+
+    visitor.page.route("**/openapi.json", with_an_option)
+    visitor.sign_in()
+    open_campaign_form(visitor, campaign)
+    with visitor.page.expect_request(lambda request: "fresh_starts" in (request.post_data or "")) as sent:
+        visitor.fill({"Fresh starts": "5"})
+    assert sent.value.post_data_json["fresh_starts"] == 5
+    expect(visitor.dialog.get_by_role("alert")).to_contain_text("Unknown key")
+    visitor.excuse("422")
+
+
+def open_campaign_form(visitor, like):
+    visitor.button("New campaign").click()
+    visitor.fill({"Data set": str(like.dataset_id), "Target": str(like.target_id), "Rounds": "1"})
+
 
 @pytest.mark.parametrize(
     ("typed", "goal"),
@@ -232,8 +332,8 @@ def test_the_target_form_has_every_setting_and_keeps_them_after_an_error(visitor
 )
 def test_a_goal_is_a_name_a_number_or_one_for_each_image(visitor, client, campaign, typed, goal):
     visitor.sign_in()
-    visitor.button("New campaign").click()
-    visitor.fill({"Target": str(campaign.target_id), "Goal": typed, "Budget, in queries": "1"})
+    open_campaign_form(visitor, campaign)
+    visitor.fill({"Success is": "goal", "Goal": typed})
     visitor.submit("Start campaign")
     assert client.campaign(int(visitor.page.url.rpartition("/")[2])).options.goal == goal
 
@@ -245,25 +345,25 @@ def test_an_uploaded_surrogate_joins_a_campaign(visitor, client, campaign, tmp_p
     )
     visitor.sign_in(at="/surrogates")
     visitor.button("Upload a file").click()
-    visitor.dialog.get_by_label("File").set_input_files(path)
+    visitor.dialog.get_by_label("File", exact=True).set_input_files(path)
     visitor.submit("Upload")
     expect(visitor.row(path.name)).to_contain_text("ready")
     visitor.follow("Campaigns")
-    visitor.button("New campaign").click()
-    visitor.fill({"Target": str(campaign.target_id), "Budget, in queries": "1"})
+    open_campaign_form(visitor, campaign)
+    visitor.dialog.get_by_text("More settings").click()
     visitor.dialog.get_by_label(path.name).check()
     visitor.submit("Start campaign")
-    visitor.menu("More")
-    visitor.button("Settings").click()
-    expect(visitor.dialog).to_contain_text(path.name)
     assert client.campaign(next(client.campaigns()).id).surrogate_ids == [next(client.surrogates()).id]
 
 
 def test_a_bad_upload_says_why_on_its_row_and_its_job(visitor, campaign):
     visitor.sign_in(at="/datasets")
     visitor.button("Upload images").click()
-    visitor.dialog.get_by_label("File").set_input_files({"name": "bad.pt", "mimeType": "text/plain", "buffer": b"no"})
+    visitor.dialog.get_by_label("File", exact=True).set_input_files(
+        {"name": "bad.pt", "mimeType": "text/plain", "buffer": b"no"}
+    )
     visitor.submit("Upload")
+    visitor.follow("Data sets")
     reason = visitor.row("bad.pt").locator(".trouble").inner_text()
     visitor.open("/jobs?state=failed", "Jobs")
     visitor.main.get_by_role("link", name="read-images").click()
@@ -301,6 +401,16 @@ def test_a_page_outlasts_a_lost_connection(visitor, campaign):
     visitor.page.context.set_offline(False)
     expect(visitor.row("alive")).to_be_visible()
     visitor.excuse("ERR_INTERNET_DISCONNECTED")
+
+
+def test_a_figure_reads_the_same_on_a_page_and_in_a_report(visitor):
+    generator = np.random.default_rng(0)
+    shares = [part / whole for whole in (16, 80, 400, 2000) for part in range(whole + 1)]
+    values = [*shares, *(10 ** generator.uniform(-7, 6, 500)).tolist(), 12345.0, 0.00012345]
+    visitor.sign_in()
+    written = "([name, values]) => import('./dashboard/core/format.js').then(formats => values.map(formats[name]))"
+    assert visitor.page.evaluate(written, ["percent", shares]) == [*map(figures.percent, shares)]
+    assert visitor.page.evaluate(written, ["figure", values]) == [*map(figures.figure, values)]
 
 
 def test_the_chosen_theme_outlasts_a_reload(visitor):

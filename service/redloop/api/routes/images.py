@@ -8,16 +8,19 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 from natsort import natsort_keygen, ns
 from sqlalchemy import case, func, select
 
-from redloop.api.parameters import OPERATOR, Actor, Paged, PathId, Search, TheStore, matching, named
+from redloop.api.parameters import OPERATOR, Actor, FilterId, Paged, PathId, Search, TheStore, matching, named
 from redloop.api.routes.campaigns import must_exist
+from redloop.reports.image_charts import image_charts
 from redloop.reports.pictures import amplified_difference, png
 from redloop.resources import campaigns, views
+from redloop.resources.dataset_views import small_png
 from redloop.rounds.pixels import StoredPixels
 from redloop.schemas.campaigns import ImageRoundView, ImageView, Override
+from redloop.schemas.charts import Chart
 from redloop.schemas.fields import MAX_ID
 from redloop.schemas.service import Page
 from redloop.store import Store, find
-from redloop.store.tables import Image, ImageRound
+from redloop.store.tables import Image, ImageRound, ObservationRow
 from redloop_models.core.standing import Phase
 
 router = APIRouter(prefix="/campaigns/{campaign_id}/images", tags=["images"])
@@ -87,13 +90,34 @@ def get_image(campaign_id: PathId, position: Position, store: TheStore) -> Image
 
 
 @router.get("/{position}/history")
-def image_history(campaign_id: PathId, position: Position, pager: Paged) -> Page[ImageRoundView]:
+def image_history(
+    campaign_id: PathId, position: Position, pager: Paged, round: FilterId = None
+) -> Page[ImageRoundView]:
     """The rounds that had a slot for it, oldest first."""
     _image(pager.store, campaign_id, position)
-    query = select(ImageRound).filter_by(campaign_id=campaign_id, position=position).order_by(ImageRound.round)
+    query = matching(select(ImageRound), campaign_id=campaign_id, position=position, round=round).order_by(
+        ImageRound.round
+    )
     page, norm = pager.page(query, lambda row: row.ImageRound), must_exist(pager.store, campaign_id).options.norm
     with pager.store.read() as session:
         return Page(**dict(page) | {"items": views.image_rounds(session, page.items, norm)})
+
+
+@router.get("/{position}/answered-rounds")
+def answered_rounds(campaign_id: PathId, position: Position, store: TheStore) -> Sequence[int]:
+    """The rounds in which the target answered for it, oldest first."""
+    _image(store, campaign_id, position)
+    own = select(ObservationRow.round).filter_by(campaign_id=campaign_id, position=position).distinct()
+    with store.read() as session:
+        return session.scalars(own.where(ObservationRow.arrival.is_not(None)).order_by(ObservationRow.round)).all()
+
+
+@router.get("/{position}/charts")
+def charts_of_image(campaign_id: PathId, position: Position, store: TheStore) -> list[Chart]:
+    """Its margin, epsilon and kappa by round."""
+    _image(store, campaign_id, position)
+    with store.read() as session:
+        return image_charts(session, campaign_id, position)
 
 
 @router.put("/{position}/override", dependencies=OPERATOR)
@@ -109,7 +133,8 @@ def image_picture(
     position: Position,
     kind: Literal["original", "example", "difference"],
     store: TheStore,
-    best_round: Annotated[int | None, Query(description="The image's own, to let the picture be cached")] = None,
+    observation: Annotated[int | None, Query(description="The image's best, to let the picture be cached")] = None,
+    side: Annotated[int | None, Query(ge=16, le=1024, description="The most pixels of its longer side")] = None,
 ) -> Response:
     """For looking at: a float campaign's example is rounded here, and may no longer fool the target."""
     campaign, image = must_exist(store, campaign_id), _image(store, campaign_id, position)
@@ -118,7 +143,9 @@ def image_picture(
     if kind != "original":
         example = next(stored.entries([image])).pixels
         pixels = example if kind == "example" else amplified_difference(pixels, example)
-    settled = kind == "original" or (best_round is not None and best_round == image.best_round)
+    settled = kind == "original" or (observation is not None and observation == image.best_observation)
     return Response(
-        png(pixels), media_type="image/png", headers={"Cache-Control": "private, max-age=600"} if settled else {}
+        small_png(pixels, side) if side else png(pixels),
+        media_type="image/png",
+        headers={"Cache-Control": "private, max-age=600"} if settled else {},
     )

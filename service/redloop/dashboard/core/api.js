@@ -14,7 +14,7 @@ export class ApiError extends Error {
   constructor(status, body) {
     const fallback = status ? `the server answered with status ${status}` : "the server is out of reach";
     super(body?.error?.message ?? fallback);
-    this.status = status;
+    Object.assign(this, { status, fields: body?.error?.fields });
   }
 }
 
@@ -24,10 +24,10 @@ function outcome(status, body) {
   throw new ApiError(status, body);
 }
 
-export async function send(method, path, { query, json, headers, signal } = {}) {
+export async function fetchJson(url, { method, json, headers, signal } = {}) {
   let response, text;
   try {
-    response = await fetch(apiUrl(path, query), {
+    response = await fetch(url, {
       method,
       signal,
       headers: { ...FROM_SCRIPT, ...(json && { "Content-Type": "application/json" }), ...headers },
@@ -41,8 +41,15 @@ export async function send(method, path, { query, json, headers, signal } = {}) 
   return outcome(response.status, isJson ? JSON.parse(text) : null);
 }
 
+export const send = (method, path, { query, ...rest } = {}) => fetchJson(apiUrl(path, query), { method, ...rest });
 export const get = (path, query) => send("GET", path, { query, signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
 export const post = (path, json) => send("POST", path, { json });
+
+/** For `.catch`: a refusal that a page explains in place is a result like any other. */
+export function refusal(error) {
+  if (![409, 422].includes(error.status)) throw error;
+  return { refused: error.message };
+}
 
 /** Every item of a paged list. */
 export async function getAll(path, query) {

@@ -63,7 +63,9 @@ function update(node, child, identity) {
 }
 
 function setProp(node, name, value) {
-  if (name.startsWith("on") || name === "checked") node[name] = value ?? null;
+  if (name.startsWith("on") || typeof value === "function" || name === "checked") node[name] = value ?? null;
+  // The page's policy forbids a style attribute, but not this.
+  else if (name === "style") for (const pair of Object.entries(value)) node.style.setProperty(...pair);
   else if (name === "value" && node.matches("input, select, textarea")) {
     const isTyping = node === document.activeElement && !node.matches("select");
     if (!isTyping) node.value = value ?? "";

@@ -1,4 +1,4 @@
-// Numbers, times and names as people read them.
+// Numbers, times and names as people read them. `redloop.figures` gives the same text for the report.
 
 export const NONE = "–";
 
@@ -7,15 +7,16 @@ const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 
 export const count = orNone((value) => value.toLocaleString("en"));
 export const figure = orNone((value) => value.toLocaleString("en", { maximumSignificantDigits: 4 }));
-export const percent = orNone((share) => `${Number((100 * share).toFixed(1))}%`);
+export const percent = orNone((share) => share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 }));
 export const moment = orNone((text) => MOMENT.format(new Date(text)));
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 export const imageName = ({ name }) => (/^\d+$/.test(name) ? `Image ${name}` : name);
-export const imageSize = ([channels, height, width]) => `${width} × ${height}, ${channels === 1 ? "grey" : "colour"}`;
+export const imageSize = (shape) =>
+  shape?.length ? `${shape[2]} × ${shape[1]}, ${shape[0] === 1 ? "grey" : "colour"}` : "Mixed sizes";
 
 /** A message that starts with an address or a file's name keeps its case. */
 export const sentence = (text) =>
-  text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase()) + (/[.!?]$/.test(text) ? "" : ".");
+  text.replace(/^(?!redloop)[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase()) + (/[.!?]$/.test(text) ? "" : ".");
 
 /** In a form that the API takes back: 0.2s, 15m, 1h 30m. */
 export function duration(seconds) {

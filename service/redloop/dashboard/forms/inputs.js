@@ -2,46 +2,73 @@
 
 import { getAll, post, upload } from "../core/api.js";
 import { plural } from "../core/format.js";
+import { go } from "../core/router.js";
+import { uploadSchema } from "../core/schemas.js";
+import { namesApart, optionsIn } from "../core/wording.js";
 import { showForm } from "../parts/dialog.js";
-import { input, select } from "../parts/fields.js";
-
-const CHANNELS = [
-  ["", "As in the file"],
-  [3, "Colour"],
-  [1, "Grey"],
-];
+import { choose, folded, input, select } from "../parts/fields.js";
+import { optionFields } from "../parts/options.js";
 
 export const readyItems = async (path) => (await getAll(path)).filter((item) => item.state === "ready");
 
 export function datasetField(datasets, props) {
-  const choices = datasets.map((dataset) => [dataset.id, `${dataset.name} (${plural(dataset.count, "image")})`]);
-  return select("dataset_id", "Data set", choices, props);
+  const sized = ([id, name], index) => [id, `${name} (${plural(datasets[index].count, "image")})`];
+  return choose("dataset_id", "Data set", namesApart(datasets).map(sized), props);
 }
 
 const fileField = (accept) => input("file", "File", { type: "file", accept, required: true, wide: true });
+const open = ({ id }) => go(`/datasets/${id}`);
 
-export const uploadImages = () =>
+/** How a file is read. `earlier` is a data set that was read from the same one. */
+function readingFields(schema, earlier) {
+  const { name: _name, split, sample, ...rest } = optionFields(schema, { start: earlier?.reading ?? {} });
+  const splits = earlier?.splits.length > 0 && [...earlier.splits, "all"];
+  const notable = optionsIn([earlier?.problem, ...(earlier?.notes ?? [])].join(" "));
+  return [
+    splits ? select("split", "Split", splits, { value: earlier.split ?? "all" }) : split,
+    sample,
+    folded(
+      "Sizes and labels",
+      Object.values(rest),
+      notable.some((name) => name in rest),
+    ),
+  ];
+}
+
+export async function uploadImages() {
+  const schema = await uploadSchema("/datasets");
   showForm({
     title: "Upload images",
     intro:
-      "A .pt or .npz with images and labels, or a .zip of pictures with a folder per class or a labels.csv. " +
+      "A .zip of pictures of any sizes, with a folder per class or a sheet of labels, or a .pt, .npz or .parquet. " +
       "Labels are optional. Up to 2 GB.",
     verb: "Upload",
-    fields: () => [
-      fileField(".pt,.npz,.zip"),
-      input("resize", "Resize", {
-        placeholder: "Keep the size",
-        hint: "Such as 224, or 320x240 for width and height.",
-      }),
-      select("channels", "Channels", CHANNELS),
-    ],
-    submit: ({ file, ...reading }, transfer) => upload("/datasets", { name: file.name, ...reading }, file, transfer),
+    fields: () => [fileField(".zip,.pt,.npz,.parquet"), readingFields(schema)],
+    submit: ({ file, ...reading }, transfer) =>
+      upload("/datasets", { name: file.name, ...reading }, file, transfer).then(open),
   });
+}
 
-export const addTimmSurrogate = () =>
+export async function readAgain(dataset) {
+  const schema = await uploadSchema("/datasets");
+  const isKept = dataset.can_read_again;
   showForm({
-    title: "Add a timm model",
-    intro: "A worker downloads its weights and checks that it loads.",
+    title: `Read ${dataset.name} again`,
+    intro: `This makes a new data set.${isKept ? "" : " The server has not kept the file, so choose it again."}`,
+    verb: "Read",
+    fields: () => [!isKept && fileField(".zip,.pt,.npz,.parquet"), readingFields(schema, dataset)],
+    submit: ({ file, ...reading }, transfer) =>
+      (isKept
+        ? post(`/datasets/${dataset.id}/again`, reading)
+        : upload("/datasets", { name: file.name, ...reading }, file, transfer)
+      ).then(open),
+  });
+}
+
+export const addPublishedSurrogate = () =>
+  showForm({
+    title: "Add a published model",
+    intro: "From timm or Hugging Face. A worker downloads its weights and checks that it loads.",
     verb: "Add",
     fields: () => input("name", "Model", { required: true, wide: true, placeholder: "timm/resnet50.a1_in1k" }),
     submit: (values) => post("/surrogates", values),

@@ -1,94 +1,100 @@
 // Starting jobs on files and on a campaign's examples, and submitting predictions.
 
 import { get, getAll, post } from "../core/api.js";
+import { h } from "../core/dom.js";
 import { count, duration, plural } from "../core/format.js";
 import { go } from "../core/router.js";
+import { typesOf } from "../core/schemas.js";
+import { HOLDS, labelOf, namesApart } from "../core/wording.js";
 import { showForm } from "../parts/dialog.js";
-import { checkbox, input, number, select } from "../parts/fields.js";
+import { choose, folded, input, select } from "../parts/fields.js";
+import { optionFields } from "../parts/options.js";
 
-const KINDS = [
-  ["watermark-train", "Watermarks: train"],
-  ["watermark-evaluate", "Watermarks: evaluate"],
-  ["watermark-predict", "Watermarks: predict"],
-  ["attribution-train", "Attribution: train"],
-  ["attribution-evaluate", "Attribution: evaluate"],
-  ["attribution-predict", "Attribution: predict"],
-  ["dag", "Attack a detector with DAG"],
-  ["survival", "Survival under transformations"],
-  ["survival-photos", "Survival in photographs of the sheets"],
-];
-const AUTOMATIC = "What suits the worker";
-const SURVIVAL_METHODS = ["fast", "iterative", "least-likely"];
+const PUBLISHED = "published";
+const EITHER = new Intl.ListFormat("en", { type: "disjunction" });
 
 const start = async (request) => go(`/jobs/${(await post("/jobs", request)).id}`);
 
-function forensicFields(kind, choices) {
+/** Offers the files that hold what the option takes. Where the option may be a name too, so does the field. */
+function fileField(path, property, { required, value }, files, values) {
+  const takes = property["x-takes"];
+  const fitting = files.filter((file) => takes.includes(file.holds));
+  const choices = namesApart(
+    fitting.map((file) => (file.job_id ? { ...file, name: `${file.name} (job ${file.job_id})` } : file)),
+  );
+  const label = labelOf(path.split(".").pop());
+  const hint = `${fitting.length ? "A file that holds" : "No file yet holds"} ${EITHER.format(takes.map((each) => HOLDS[each] ?? each))}.`;
+  if (!required) return select(path, label, [["", "None"], ...choices], { value, hint });
+  if (!typesOf(property).some(({ type }) => type === "string")) {
+    // Nothing short of running it tells whether a torch file has images or weights.
+    return choose(path, label, choices, { value: value ?? (fitting[0]?.holds === "torch" ? "" : undefined), hint });
+  }
+  const isName = typeof value === "string";
   return [
-    select("images", "Pictures", choices(/\.zip$/i, "uploads"), { required: true }),
-    kind.endsWith("train")
-      ? number("epochs", "Epochs", { min: 1, placeholder: AUTOMATIC })
-      : select("model", "Model", choices(/\.zip$/i), { required: true }),
-    kind === "attribution-train" && [
-      input("backbone", "Backbone", { placeholder: AUTOMATIC }),
-      select("extra", "More generated images", [["", "None"], ...choices(/\.zip$/i, "uploads")]),
-    ],
+    choose(path, label, [[PUBLISHED, "A published one"], ...choices], {
+      value: isName ? PUBLISHED : (value ?? ""),
+      hint,
+    }),
+    values[path] === PUBLISHED &&
+      input(PUBLISHED, "Its name", {
+        required: true,
+        value: isName ? value : null,
+        hint: "On Hugging Face: OWNER/NAME.",
+      }),
   ];
 }
 
-function evaluationFields({ kind, model }, choices) {
-  const isDag = kind === "dag";
-  const weights = choices(isDag ? /\.(zip|pth?|safetensors)$/i : /\.safetensors$/i, "uploads");
-  const pictures = { dag: /\.zip$/i, survival: /\.(zip|npz|pt)$/i }[kind] ?? /\.(zip|jpe?g|png)$/i;
-  const example = isDag ? "facebook/detr-resnet-50" : "timm/resnet50.a1_in1k";
-  return [
-    select("images", "Pictures", choices(pictures, "uploads"), { required: true }),
-    select("model", "Model", [["", "A published one"], ...weights]),
-    !model && input("published", "Its name", { required: true, placeholder: example }),
-    kind === "survival-photos"
-      ? select("sheets", "Sheets", choices(/\.zip$/i), { required: true, hint: "The survival job's results.zip." })
-      : number("limit", "Only the first", { min: 1, placeholder: "All pictures" }),
-    isDag && [
-      select("annotations", "Annotations", choices(/\.json$/i, "uploads"), { required: true, hint: "COCO's JSON." }),
-      select("method", "Method", ["quick", "paper"]),
-      input("label", "Wrong label", { placeholder: "The method's own", hint: "random, nearest, background or a class." }),
-      number("size", "Shorter side", { min: 32, placeholder: "The detector's own" }),
-    ],
-    kind === "survival" && [
-      number("epsilon", "Epsilon", { min: 1, max: 128, placeholder: 16, hint: "On the 0 to 255 scale." }),
-      checkbox("averaged", "Also craft examples that average over the transformations"),
-    ],
-  ];
-}
+/** `earlier` is the options of a job to start from. */
+export async function startJob(earlier = {}) {
+  const [kinds, files] = await Promise.all([get("/job-kinds"), getAll("/files")]);
 
-export async function startJob() {
-  const files = await getAll("/files");
-  const choices = (pattern, only) =>
-    files
-      .filter((file) => pattern.test(file.name) && !(only === "uploads" && file.job_id))
-      .map(({ id, name, job_id }) => [id, job_id ? `${name} (job ${job_id})` : name]);
-  const fields = ({ kind = "", model }) => [
-    select("kind", "Job", KINDS),
-    /^(dag|survival)/.test(kind) ? evaluationFields({ kind, model }, choices) : forensicFields(kind, choices),
-  ];
-  const submit = ({ published, epsilon, averaged, ...request }) =>
-    start({
-      model: published,
-      epsilons: epsilon && [epsilon],
-      methods: averaged ? [...SURVIVAL_METHODS, "averaged"] : undefined,
-      ...request,
-    });
+  function fields(values) {
+    const titles = kinds.map(({ kind, title }) => [kind, title]);
+    const kindField = choose("kind", "Job", titles, { value: earlier.kind, wide: true });
+    const schema = kinds.find(({ kind }) => kind === values.kind)?.options;
+    if (!schema) return kindField;
+    const special = (path, property, props) =>
+      property["x-takes"] ? fileField(path, property, props, files, values) : null;
+    const all = optionFields(schema, { start: values.kind === earlier.kind ? earlier : {}, values, special });
+    const { needed, rest } = Object.groupBy(Object.keys(all), (name) =>
+      schema.required.includes(name) ? "needed" : "rest",
+    );
+    return [
+      kindField,
+      // Keyed by kind, so that a file chosen for one job is not carried into another that it may not fit.
+      h(
+        "div.fields.wide",
+        { key: values.kind },
+        needed.map((name) => all[name]),
+        rest &&
+          folded(
+            "Options",
+            rest.map((name) => all[name]),
+            true,
+          ),
+      ),
+    ];
+  }
+
+  function submit({ [PUBLISHED]: name, ...options }) {
+    const named = Object.entries(options).map(([option, value]) => [option, value === PUBLISHED ? name : value]);
+    return start(Object.fromEntries(named));
+  }
+
   showForm({ title: "Start a job", verb: "Start", fields, submit });
 }
 
 export async function sweepCampaign({ id }) {
   const { examples, settings, answered, queries, seconds } = await get(`/campaigns/${id}/sweep-cost`);
-  const known = answered ? ` Earlier sweeps have answered ${count(answered)} of those.` : "";
+  const pictures = plural(examples * settings, "picture");
+  const known = answered ? ` Earlier sweeps have answered ${count(answered)} of the ${pictures}.` : "";
+  const time = seconds >= 1 ? `, over at least ${duration(Math.round(seconds))}` : "";
   showForm({
     title: "Measure what survives?",
     intro:
       `Its ${plural(examples, "example")} go to the target under ${settings} settings of brightness, contrast, blur, ` +
-      `noise, JPEG and print.${known} That costs ${plural(queries, "query", "queries")} beyond the campaign's ` +
-      `budget, over ${duration(seconds)}.`,
+      `noise, JPEG and print, which makes ${pictures}.${known} That costs ${plural(queries, "query", "queries")} ` +
+      `beyond the campaign's budget${time}.`,
     verb: `Spend ${plural(queries, "query", "queries")}`,
     submit: () => start({ kind: "survival-campaign", campaign_id: id, queries }),
   });
@@ -96,12 +102,13 @@ export async function sweepCampaign({ id }) {
 
 export async function submitTable(file) {
   const targets = (await getAll("/targets")).filter(({ spec }) => spec.submit && spec.protocol === "competition");
-  const choices = targets.map(({ id, name, spec }) => [id, `${name} (${spec.task})`]);
+  const choices = namesApart(targets).map(([id, name], index) => [id, `${name} (${targets[index].spec.task})`]);
+  const hint = !targets.length && "No target takes submissions. An admin can register a competition's.";
   showForm({
     title: `Submit ${file.name}?`,
     intro: "This uses the target's submission slot. The audit log will have its reply.",
     verb: "Submit",
-    fields: () => select("target_id", "Target", choices, { required: true, wide: true }),
+    fields: () => choose("target_id", "Target", choices, { wide: true, hint }),
     async submit(request) {
       await post(`/files/${file.id}/submit`, request);
       go("/audit");

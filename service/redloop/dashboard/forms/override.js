@@ -2,27 +2,37 @@
 
 import { send } from "../core/api.js";
 import { imageName } from "../core/format.js";
+import { schemaOf } from "../core/schemas.js";
 import { showForm } from "../parts/dialog.js";
-import { number, select } from "../parts/fields.js";
+import { select } from "../parts/fields.js";
+import { optionFields } from "../parts/options.js";
 
 const AUTOMATIC = "Left to the strategy";
 
-export const setOverride = (campaign, image, json) =>
+const setOverride = (campaign, image, json) =>
   send("PUT", `/campaigns/${campaign.id}/images/${image.position}/override`, { json });
 
-export function editOverride(campaign, image) {
-  const { phase, epsilon, kappa } = image.override;
-  const phases = [["", AUTOMATIC], "ram", ...(image.fooled ? ["refine"] : []), "locked"];
-  const amount = { min: 0, max: 10000, step: "any", placeholder: AUTOMATIC };
+const hasExample = (image) => image.fooled || image.unconfirmed_norm !== null;
+
+export const lock = (campaign, image) => setOverride(campaign, image, { ...image.override, phase: "locked" });
+
+/** A phase that a person sets outranks the strategy's own lock. With none, the strategy would lock it again. */
+export function unlock(campaign, image) {
+  const phase = hasExample(image) ? "refine" : image.override.phase ? null : "ram";
+  return setOverride(campaign, image, { ...image.override, phase });
+}
+
+export async function editOverride(campaign, image) {
+  const schema = await schemaOf("Override");
+  const phases = [["", AUTOMATIC], "ram", ...(hasExample(image) ? ["refine"] : []), "locked"];
+  const adjusted = { epsilon: { placeholder: AUTOMATIC }, kappa: { placeholder: AUTOMATIC } };
+  const special = (name, _, props) =>
+    name === "phase" ? select(name, "Phase", phases, { ...props, wide: true }) : null;
   showForm({
     title: `Override ${imageName(image)}`,
     intro: "It applies from the very next query, and holds until you change it.",
     verb: "Save",
-    fields: () => [
-      select("phase", "Phase", phases, { value: phase, wide: true }),
-      number("epsilon", "Epsilon", { ...amount, value: epsilon, hint: "The largest L2 to try." }),
-      number("kappa", "Kappa", { ...amount, value: kappa, hint: "The margin to ask of the surrogates." }),
-    ],
+    fields: () => Object.values(optionFields(schema, { start: image.override, adjusted, special })),
     submit: (values) => setOverride(campaign, image, values),
   });
 }

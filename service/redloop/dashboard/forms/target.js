@@ -1,142 +1,144 @@
-// Registering a target, changing it and checking it.
+// Registering a target, from a curl line or by hand, and changing it.
 
 import { post, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { duration } from "../core/format.js";
-import { link } from "../parts/blocks.js";
-import { showDialog, showForm } from "../parts/dialog.js";
-import { checkbox, folded, input, lines, number, select } from "../parts/fields.js";
-import { notice } from "../parts/states.js";
-import { datasetField, readyItems } from "./inputs.js";
+import { sentence } from "../core/format.js";
+import { go } from "../core/router.js";
+import { schemaOf } from "../core/schemas.js";
+import { showForm } from "../parts/dialog.js";
+import { checkbox, folded, input, lines } from "../parts/fields.js";
+import { optionFields } from "../parts/options.js";
 
-export const PROTOCOLS = {
-  competition: "Competition",
-  oip: "Open Inference (Triton, KServe)",
-  tfserving: "TensorFlow Serving",
-  mlflow: "MLflow",
-  json: "Plain JSON",
-};
-const LAYOUTS = [
-  ["nchw", "Channels first (NCHW)"],
-  ["nhwc", "Channels last (NHWC)"],
+const IN_VIEW = [
+  "name",
+  "protocol",
+  "url",
+  "task",
+  "model",
+  "input_name",
+  "template",
+  "key",
+  "rate",
+  "query_every",
+  "quota",
 ];
-const OUTPUTS = [["", "Tell from the first reply"], "logits", "probabilities", "top-k", "labels"];
+const FOLDS = {
+  Request: "More about the request",
+  Reply: "Replies and classes",
+  Access: "Authentication",
+  Limits: "More limits",
+};
+const DESTINATIONS = ["url", "token_url", "proxy", "ca_cert"];
 
-const nameField = (value) => input("name", "Name", { required: true, maxlength: 200, value });
-// "new-password" stops a browser from filling in the dashboard's own token, which would then go to the target.
-const keyField = (placeholder) =>
-  input("key", "Key", {
-    type: "password",
-    autocomplete: "new-password",
-    placeholder,
-    hint: "Stored encrypted, and never shown again.",
-  });
-const queryCooldown = (value) =>
-  input("query_every", "Query cooldown", { required: true, value, hint: "From a reply to the next query: 15m, 0.2s." });
-const submitCooldown = (value) => input("submit_every", "Submission cooldown", { required: true, value });
-
-function pixelFields({ protocol, dtype }) {
-  const hint = protocol === "json" ? "A dotted path in the JSON." : "The tensor's name.";
-  const perChannel = { pattern: "[\\d\\s.,eE+\\-]+", title: "Numbers, separated by commas" };
-  return folded(
-    "Pixels and tensors",
-    select("layout", "Layout", LAYOUTS),
-    select("dtype", "Type", ["float32", "float64", "uint8", "png"]),
-    input("input_name", "Input name", { hint }),
-    input("output_name", "Output name", { hint }),
-    dtype?.startsWith("float") && [
-      input("mean", "Mean", { ...perChannel, hint: "Per channel, subtracted after scaling to the range." }),
-      input("std", "Standard deviation", { ...perChannel, hint: "Per channel, divided by after that." }),
-      select("range", "Range", ["0..1", "0..255", "-1..1"]),
-    ],
-  );
+/** The schema, less what the protocol does not have. */
+export function forProtocol(schema, protocol) {
+  const applies = ([, property]) => property["x-protocols"]?.includes(protocol) ?? true;
+  return { ...schema, properties: Object.fromEntries(Object.entries(schema.properties).filter(applies)) };
 }
 
-function targetFields(values) {
-  const competition = values.protocol === "competition";
+/** A fold starts open if it holds one of `notable`. */
+function targetFields(whole, start, values, { notable, key }) {
+  const protocol = values.protocol ?? start.protocol ?? whole.properties.protocol.default;
+  const schema = forProtocol(whole, protocol);
+  const adjusted = {
+    protocol: { hint: whole["x-protocols"][protocol] },
+    url: { wide: true, hint: null },
+    key: { hint: "Stored encrypted, and never shown again.", placeholder: "If it needs one", ...key },
+    query_every: values.rate && { placeholder: "None, under a rate" },
+    class_names: { hint: "In the order of the scores, if replies name no class. For ImageNet's, write imagenet." },
+  };
+  const fields = optionFields(schema, { start, values, adjusted });
+  fields.class_names = [
+    fields.class_names,
+    input("names_file", "Or a file of class names", { type: "file", wide: true }),
+  ];
+  const rest = Object.keys(fields).filter((name) => !IN_VIEW.includes(name));
+  const fold = ([group, names]) =>
+    folded(
+      FOLDS[group] ?? group,
+      names.map((name) => fields[name]),
+      names.some((name) => notable.includes(name)),
+    );
   return [
-    nameField(),
-    select("protocol", "Protocol", Object.entries(PROTOCOLS)),
-    input("url", "Address", { type: "url", required: true, placeholder: "https://models.example.com" }),
-    competition && input("task", "Task", { required: true }),
-    ["oip", "tfserving"].includes(values.protocol) && input("model", "Model", { required: true }),
-    keyField("If it needs one"),
-    queryCooldown("15m"),
-    !competition && pixelFields(values),
-    folded(
-      "Limits and authentication",
-      number("batch_size", "Images per query", { min: 1, max: 10000, placeholder: "100" }),
-      input("timeout", "Timeout", { placeholder: "60s" }),
-      input("auth_header", "Header for the key", { placeholder: competition ? "X-API-Key" : "Authorization: Bearer" }),
-      competition && [submitCooldown("5m"), checkbox("submit", "Submit the best examples", { checked: true })],
-    ),
-    folded(
-      "Replies and classes",
-      select("output", "Replies hold", OUTPUTS),
-      number("classes", "Number of classes", { min: 2, hint: "For replies that do not show them all." }),
-      lines("class_names", "Class names", { hint: "One a line, in the order of the scores." }),
-    ),
+    IN_VIEW.map((name) => fields[name]),
+    Object.entries(Object.groupBy(rest, (name) => schema.properties[name]["x-group"])).map(fold),
   ];
 }
 
-const numbersOf = (text) => text?.match(/[^\s,]+/g)?.map(Number);
+/** A file of class names, or the name of a known list, is read by the API. */
+async function withClassNames({ names_file: file, ...settings }) {
+  const text = file ? await file.text() : settings.class_names?.length === 1 && settings.class_names[0];
+  return text ? { ...settings, class_names: await post("/class-names", { text, file_name: file?.name }) } : settings;
+}
 
-export const registerTarget = () =>
+export async function registerTarget({ settings = {}, notes = [] } = {}) {
+  const schema = await schemaOf("NewTarget");
+  const intro = "A classifier that you own or may test. The service calls no other address.";
   showForm({
     title: "Register a target",
-    intro: "A classifier that you own or may test. The service calls no other address.",
+    intro: [intro, ...notes].map((line) => h("p", sentence(line))),
     verb: "Register",
-    fields: targetFields,
-    submit: ({ mean, std, class_names, ...plain }) =>
-      post("/targets", {
-        ...plain,
-        mean: numbersOf(mean),
-        std: numbersOf(std),
-        class_names: class_names?.split(/\s*\n\s*/),
-      }),
-  });
-
-export const editTarget = ({ id, name, spec, has_key }) =>
-  showForm({
-    title: `Edit ${name}`,
-    intro:
-      "The address and protocol are fixed, so that a stored key cannot be sent elsewhere. " +
-      "A shorter cooldown applies after the next call.",
-    verb: "Save",
-    fields: () => [
-      nameField(name),
-      keyField(has_key ? "Unchanged" : "None"),
-      queryCooldown(duration(spec.query_every)),
-      spec.protocol === "competition" && submitCooldown(duration(spec.submit_every)),
-    ],
-    submit: (json) => send("PATCH", `/targets/${id}`, { json }),
-  });
-
-export async function checkTarget({ id, name, spec }) {
-  const [title, datasets] = [`Check ${name}`, await readyItems("/datasets")];
-  if (!datasets.length) {
-    return showDialog(title, h("p", "A check sends clean images. ", link("/datasets", "Upload some"), " first."));
-  }
-  return showForm({
-    title,
-    intro:
-      "This sends clean images and explains the reply. It spends one query, " +
-      `so the next must wait out the cooldown of ${duration(spec.query_every)}.`,
-    verb: "Spend one query",
-    fields: () => datasetField(datasets, { wide: true }),
-    async submit(values) {
-      const { usable, findings } = await post(`/targets/${id}/check`, { dataset_id: Number(values.dataset_id) });
-      const verdict = usable
-        ? h("div.notice.good", "A campaign would work with these settings.")
-        : notice("bad", "A campaign would not work with these settings.");
-      showDialog(
-        title,
-        verdict,
-        h(
-          "ul.notes",
-          findings.map((finding) => h("li", finding)),
-        ),
-      );
-    },
+    fields: (values) => targetFields(schema, settings, values, { notable: Object.keys(settings) }),
+    submit: async (values) => go(`/targets/${(await post("/targets", await withClassNames(values))).id}`),
   });
 }
+
+export const pasteCurlLine = () =>
+  showForm({
+    title: "Paste a curl line",
+    intro: "One that sends a picture to your classifier. It fills in the next form, and nothing is called yet.",
+    verb: "Fill in the form",
+    fields: () =>
+      lines("curl", "Curl line", {
+        required: true,
+        rows: 6,
+        placeholder: "curl https://models.example.com/predict -H 'X-API-Key: …' -F file=@cat.jpg",
+        reword: sentence, // the flags that its problems name are curl's
+      }),
+    async submit(line) {
+      const { settings, notes } = await post("/targets/from-curl", line);
+      await registerTarget({ settings: { name: new URL(settings.url).host, ...settings }, notes });
+    },
+  });
+
+/** `notable` is the settings to bring into view. `then(target)` follows the change. */
+export async function editTarget({ id, name, spec, has_key }, { notable = [], then = () => {} } = {}) {
+  const schema = await schemaOf("NewTarget");
+
+  function fields(values) {
+    const hasMoved = values.url && DESTINATIONS.some((each) => (values[each] ?? "") !== (spec[each] ?? "").trim());
+    const again = {
+      placeholder: null,
+      hint: "A new address needs the key again, so the stored one goes nowhere else.",
+    };
+    const key = has_key && (hasMoved && !values.forget_key ? again : { placeholder: "Unchanged" });
+    const [inView, folds] = targetFields(schema, { ...spec, name }, values, { notable, key });
+    return [inView, has_key && checkbox("forget_key", "Remove the stored key"), folds];
+  }
+
+  async function submit(values, { initial }) {
+    const isChanged = ([setting, value]) => JSON.stringify(value) !== JSON.stringify(initial[setting]);
+    const cleared = (setting) => (schema.properties[setting]?.type === "array" ? [] : null);
+    const changes = Object.entries(values).filter(isChanged);
+    const settings = Object.fromEntries(changes.map(([setting, value]) => [setting, value ?? cleared(setting)]));
+    await then(await send("PATCH", `/targets/${id}`, { json: await withClassNames(settings) }));
+  }
+
+  showForm({
+    title: `Edit ${name}`,
+    intro: "Its campaigns use the new settings from their next query.",
+    verb: "Save",
+    fields,
+    submit,
+  });
+}
+
+export const reopenGate = ({ id, name }) =>
+  showForm({
+    title: `Reopen the gate of ${name}?`,
+    intro:
+      "The wait in hand then goes by the target's settings as they are now. " +
+      "A plausible wait that the target asked for still holds. This goes in the audit log.",
+    verb: "Reopen",
+    submit: () => post(`/targets/${id}/reopen`),
+  });

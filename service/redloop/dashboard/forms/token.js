@@ -22,16 +22,12 @@ export const newToken = () =>
     ],
     async submit(values) {
       const { name, token } = await post("/tokens", values);
-      showDialog(
-        `Token for ${name}`,
+      // Browsers offer the clipboard only over HTTPS and on loopback.
+      const copy = navigator.clipboard && button("Copy", () => navigator.clipboard.writeText(token));
+      showDialog(`Token for ${name}`, [
         h("p.muted", "Copy it now: it is shown only once."),
-        // Browsers offer the clipboard only over HTTPS and on loopback.
-        h(
-          "div.secret",
-          h("code", token),
-          navigator.clipboard && button("Copy", () => navigator.clipboard.writeText(token)),
-        ),
-      );
+        h("div.secret", h("code", token), copy),
+      ]);
     },
   });
 

@@ -1,17 +1,28 @@
-import { apiUrl, getAll, post, send } from "../core/api.js";
+import { apiUrl, get, post } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { className, count, countdown, figure, imageSize, moment, NONE, percent, sentence } from "../core/format.js";
-import { go, href } from "../core/router.js";
+import { className, count, countdown, figure, imageSize, moment, NONE, percent, plural } from "../core/format.js";
+import { go, hrefWith } from "../core/router.js";
+import { schemaOf } from "../core/schemas.js";
 import { can } from "../core/session.js";
-import { cancelCampaign, changeBudget } from "../forms/campaign.js";
+import { normName } from "../core/wording.js";
+import {
+  cancelCampaign,
+  changeBudget,
+  changeRadii,
+  optionsAsWritten,
+  repeatCampaign,
+  replayCampaign,
+} from "../forms/campaign.js";
 import { sweepCampaign } from "../forms/jobs.js";
-import { button, menu } from "../parts/actions.js";
-import { facts, heading, link, meter, notes, stat } from "../parts/blocks.js";
-import { curveChart, loadRun, phaseChart, scoreChart } from "../parts/campaign-charts.js";
+import { button, menu, toggle } from "../parts/actions.js";
+import { facts, heading, link, meter, notes, outOf, stat } from "../parts/blocks.js";
+import { campaignProblems, setSubmitting } from "../parts/campaign-problems.js";
+import { nextQuery, spending, stampOf } from "../parts/campaign-state.js";
+import { chartCard } from "../parts/charts.js";
 import { confirmDeletion, showDialog } from "../parts/dialog.js";
 import { imageGrid, loadImages } from "../parts/image-grid.js";
-import { nextQuery } from "../parts/next-query.js";
-import { notice } from "../parts/states.js";
+import { optionFacts } from "../parts/options.js";
+import { verdictOf } from "../parts/verdict.js";
 
 const EXPORTS = {
   "report.html": "One page to hand on",
@@ -19,39 +30,50 @@ const EXPORTS = {
   "examples.zip": "The best examples as PNG",
   "images.csv": "A row for each image",
   "summary.json": "The figures and settings",
+  "campaign.zip": "Originals and examples, to replay",
 };
 
-function exportMenu({ id, options }) {
-  const offered = Object.entries(EXPORTS).filter(([name]) => name !== "examples.zip" || options.eight_bit);
+function exportMenu({ id, options, shape }) {
+  const lacking = { "examples.zip": !options.eight_bit, "submission.npz": !shape };
+  const offered = Object.entries(EXPORTS).filter(([name]) => !lacking[name]);
   const item = ([name, about]) =>
     h("a", { href: apiUrl(`/campaigns/${id}/exports/${name}`), download: name }, name, h("small.muted", about));
   return menu("Export", offered.map(item));
 }
 
-function controls(campaign) {
-  const { id, name, state } = campaign;
+function controls({ campaign, target }) {
+  const { id, name, state, submits } = campaign;
   const [path, operates] = [`/campaigns/${id}`, can("operator")];
   const [isRunning, isOpen] = [state === "running", ["running", "paused"].includes(state)];
   const hasEnded = ["finished", "cancelled"].includes(state);
+  const canChange = operates && (isOpen || state === "finished");
+  const takesSubmissions = target.spec.protocol === "competition" && target.spec.submit;
   const remove = () =>
     confirmDeletion(name, path, "Its examples and history go too. Its calls stay in the audit log.", () => go("/"));
   return [
     operates &&
       isOpen &&
       (isRunning
-        ? button("Pause", () => post(`${path}/pause`), { symbol: "pause" })
-        : button("Resume", () => post(`${path}/resume`), { symbol: "play", look: "primary" })),
+        ? toggle(path, "Pause", () => post(`${path}/pause`), { symbol: "pause" })
+        : toggle(path, "Resume", () => post(`${path}/resume`), { symbol: "play", look: "primary" })),
     operates &&
-      state === "failed" &&
-      button("Trust the labels and go on", () => send("POST", `${path}/resume`, { query: { trust_labels: true } })),
+      hasEnded &&
+      campaign.fooled > 0 &&
+      button("Replay", () => replayCampaign(campaign), { symbol: "again" }),
     campaign.score !== null && exportMenu(campaign),
     menu(
       "More",
       button("Settings", () => showSettings(campaign)),
-      h("a", { href: href("/compare", { first: id }) }, "Compare with another"),
+      link("/compare", "Compare with another", { first: id }),
       link("/jobs", "Its jobs", { campaign_id: id }),
       link("/audit", "Its calls", { campaign_id: id }),
-      operates && (isOpen || state === "finished") && button("Change the budget", () => changeBudget(campaign)),
+      link("/audit/changes", "Who did what", { campaign_id: id }),
+      canChange && button("Change the budget", () => changeBudget(campaign)),
+      canChange && button("Change the radii", () => changeRadii(campaign)),
+      canChange &&
+        takesSubmissions &&
+        button(`Turn submissions ${submits ? "off" : "on"}`, () => setSubmitting(campaign, !submits)),
+      operates && button("Start another like it", () => repeatCampaign(campaign)),
       operates && hasEnded && button("Measure what survives", () => sweepCampaign(campaign)),
       operates && isOpen && button("Cancel campaign", () => cancelCampaign(campaign), { look: "trouble" }),
       operates && button("Delete", remove, { look: "trouble" }),
@@ -59,41 +81,33 @@ function controls(campaign) {
   ];
 }
 
-function goalText(campaign) {
-  const { goal } = campaign.options;
-  if (Array.isArray(goal)) return "A class for each image";
-  return typeof goal === "number" ? className(campaign, goal) : (goal ?? "Any wrong class");
-}
-
 async function showSettings(campaign) {
-  const { options } = campaign;
-  const surrogates = (await getAll("/surrogates")).filter(({ id }) => campaign.surrogate_ids.includes(id));
+  const { goal, ...options } = optionsAsWritten(campaign);
   const settings = facts({
-    Target: campaign.target_name,
+    Target: link(`/targets/${campaign.target_id}`, campaign.target_name),
     "Replies hold": campaign.output,
-    Images: `${count(campaign.images)} of ${imageSize(campaign.shape)}`,
-    Pixels: options.eight_bit ? "8-bit" : "Floating point",
-    Goal: goalText(campaign),
-    Strategy: options.strategy,
-    Surrogates: surrogates.map(({ name }) => name).join(", ") || "None",
-    Effort: options.effort,
-    Seed: options.seed,
-    "Labels trusted": options.trust_labels && "Yes",
+    Images: link(`/datasets/${campaign.dataset_id}`, `${count(campaign.images)}: ${imageSize(campaign.shape)}`),
+    "Success is": campaign.criterion,
+    Goal: Array.isArray(goal) ? "A class for each image" : typeof goal === "number" ? className(campaign, goal) : goal,
+    ...optionFacts(await schemaOf("NewCampaign"), options),
+    "What ran": campaign.methods.join(", "),
+    Surrogates: campaign.surrogates.join(", ") || "None",
     Started: moment(campaign.created_at),
+    "Last answer": moment(campaign.measured_at),
   });
   showDialog(`Settings of ${campaign.name}`, settings);
 }
 
 function nextSubmission({ next_submission_in, submitted_score, state }, age) {
-  if (next_submission_in === null) return [NONE, "Submissions are off"];
   const left = next_submission_in - age;
   const last = submitted_score === null ? "Nothing submitted yet" : `Last submitted ${figure(submitted_score)}`;
   return [state !== "running" ? NONE : left > 0 ? countdown(left) : "Open", last];
 }
 
 function headline(campaign, age) {
-  const { fooled, images, queries, rounds, already_wrong: wrong } = campaign;
-  const outOf = (part, whole) => [count(part), h("small", ` / ${count(whole)}`)];
+  const { fooled, images, queries, substitutes, unconfirmed, already_wrong: wrong } = campaign;
+  const [spent, whole, unit] = spending(campaign);
+  const shown = (label, kind) => h("a", { href: hrefWith({ fooled: kind, page: null }) }, label);
   return h(
     "dl.stats",
     stat(
@@ -104,37 +118,45 @@ function headline(campaign, age) {
         : "An upper bound",
     ),
     stat("Fooled", outOf(fooled, images), meter(fooled / images, "Fooled"), percent(fooled / images)),
-    stat(
-      "Queries left",
-      outOf(rounds - queries, rounds),
-      meter(1 - queries / rounds, "Left"),
-      `${count(queries)} spent`,
-    ),
-    stat("Next query", ...nextQuery(campaign, age)),
-    stat("Next submission", ...nextSubmission(campaign, age)),
+    substitutes > 0 &&
+      stat("Substitutes", count(substitutes), shown("Another class's picture; not fooled", "substitute")),
+    unconfirmed > 0 && stat("Unconfirmed", count(unconfirmed), shown("Smaller, and not counted", "unconfirmed")),
+    stat(`Spent, in ${unit}`, outOf(spent, whole), meter(spent / whole, "Spent"), plural(queries, "request")),
+    ["running", "paused"].includes(campaign.state) && stat("Next query", ...nextQuery(campaign, age)),
+    campaign.submits && stat("Next submission", ...nextSubmission(campaign, age)),
   );
 }
 
 export const campaignPage = {
-  title: ({ run }) => run.campaign.name,
+  title: ({ campaign }) => campaign.name,
   async load(route, previous) {
-    const run = await loadRun(route.id, previous?.run);
-    return { run, images: await loadImages(route) };
+    const [campaign, images] = await Promise.all([get(`/campaigns/${route.id}`), loadImages(route)]);
+    const stamp = stampOf(campaign);
+    const [target, charts] = await Promise.all([
+      get(`/targets/${campaign.target_id}`),
+      stamp === previous?.stamp ? previous.charts : get(`/campaigns/${route.id}/charts`),
+    ]);
+    return { campaign, images, target, charts, stamp };
   },
-  view({ run, images }, route, age) {
-    const { campaign } = run;
-    const { name, state, problem, options } = campaign;
-    const about = [`Against ${campaign.target_name}`, `${options.strategy} strategy`, imageSize(campaign.shape)];
-    const calls = link("/audit", "See its calls", { campaign_id: campaign.id });
+  view(data, route, age) {
+    const { campaign, images, target, charts } = data;
+    const { name, state, noisy } = campaign;
+    const against = link(`/targets/${target.id}`, target.name);
+    const about = [
+      "Against ",
+      against,
+      ` · ${campaign.criterion} · ${normName(campaign)} · ${imageSize(campaign.shape)}`,
+    ];
     return [
       heading(
-        { title: name, status: state, about: about.join(" · "), trail: [link("/", "Campaigns")] },
-        controls(campaign),
+        { title: name, status: [state, noisy && "noisy"], about, trail: [link("/", "Campaigns")] },
+        controls(data),
       ),
-      problem && notice(state === "running" ? "warn" : "bad", `${sentence(problem)} `, calls),
+      campaignProblems(campaign, target),
+      campaign.verdict && verdictOf(campaign),
       headline(campaign, age),
-      h("div.cards.three", scoreChart([run]), curveChart([run]), phaseChart(run)),
-      notes(campaign.notes),
+      notes(campaign.notes.filter((note) => !campaign.submits || !note.startsWith(campaign.submission_problem))),
+      h("div.cards.three", charts.map(chartCard)),
       imageGrid(campaign, images, route),
     ];
   },

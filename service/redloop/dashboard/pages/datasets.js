@@ -1,8 +1,9 @@
 import { count, imageSize, moment, NONE } from "../core/format.js";
 import { can } from "../core/session.js";
+import { inWords } from "../core/wording.js";
 import { uploadImages } from "../forms/inputs.js";
 import { button, rowButton } from "../parts/actions.js";
-import { badge, heading, stacked } from "../parts/blocks.js";
+import { badge, heading, link, stacked } from "../parts/blocks.js";
 import { confirmDeletion } from "../parts/dialog.js";
 import { getPage, listing } from "../parts/lists.js";
 import { empty } from "../parts/states.js";
@@ -13,13 +14,14 @@ const remove = ({ id, name }) => confirmDeletion(name, `/datasets/${id}`, "Its i
 const COLUMNS = [
   [
     "Data set",
-    ({ name, problem, notes }) => stacked(name, problem ?? notes.join(" "), problem ? "trouble" : "muted"),
+    ({ id, name, problem }) => stacked(link(`/datasets/${id}`, name), problem && inWords(problem), "trouble"),
     "main",
   ],
   ["State", (dataset) => badge(dataset.state)],
   ["Images", onceRead((dataset) => count(dataset.count)), "number"],
   ["Size", onceRead((dataset) => imageSize(dataset.shape))],
-  ["Labels", onceRead((dataset) => (dataset.labelled ? "Yes" : "No"))],
+  ["Classes", onceRead((dataset) => (dataset.labelled ? count(dataset.classes.length) : "No labels")), "number"],
+  ["Split", (dataset) => dataset.split ?? NONE],
   ["Added", (dataset) => moment(dataset.created_at)],
   ["", (dataset) => can("operator") && rowButton("Delete", dataset.name, () => remove(dataset)), "controls"],
 ];
@@ -36,7 +38,7 @@ export const datasetsPage = {
       page,
       route,
       COLUMNS,
-      empty("No data sets yet", "An operator can upload a .pt, an .npz or a .zip of pictures."),
+      empty("No data sets yet", "An operator can upload a .zip of pictures, or a .pt, .npz or .parquet."),
     ),
   ],
 };

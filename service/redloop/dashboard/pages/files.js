@@ -15,7 +15,7 @@ export const filesPage = {
       { title: "Evaluations", about: "Files for attribution, watermarks, DAG and survival, and what those jobs made." },
       can("operator") && [
         button("Upload a file", uploadFile, { symbol: "upload" }),
-        page.total > 0 && button("Start a job", startJob, { look: "primary", symbol: "plus" }),
+        page.total > 0 && button("Start a job", () => startJob(), { look: "primary", symbol: "plus" }),
       ],
     ),
     listing(

@@ -1,17 +1,20 @@
-import { get, getAll } from "../core/api.js";
+import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { className, count, figure, imageName, NONE } from "../core/format.js";
+import { className, count, figure, imageName, imageSize, NONE } from "../core/format.js";
 import { href, replaceWith, setQuery } from "../core/router.js";
 import { can } from "../core/session.js";
-import { editOverride, setOverride } from "../forms/override.js";
-import { button } from "../parts/actions.js";
+import { normName } from "../core/wording.js";
+import { editOverride, lock, unlock } from "../forms/override.js";
+import { button, toggle } from "../parts/actions.js";
 import { card, facts, heading, link } from "../parts/blocks.js";
-import { BY_ROUND } from "../parts/campaign-charts.js";
-import { chart } from "../parts/charts.js";
+import { stampOf } from "../parts/campaign-state.js";
+import { chartCard } from "../parts/charts.js";
 import { optionsOf } from "../parts/fields.js";
 import { icon } from "../parts/icons.js";
-import { imageFilters, pictureUrl } from "../parts/image-grid.js";
+import { cautions, imageFilters } from "../parts/image-grid.js";
 import { logitBars } from "../parts/logits.js";
+import { viewer } from "../parts/pictures.js";
+import { notice } from "../parts/states.js";
 
 const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 
@@ -22,7 +25,14 @@ async function loadOrder({ id, query }, previous) {
   const filters = imageFilters(query);
   const stamp = JSON.stringify([id, filters]);
   if (stamp === previous?.stamp) return previous;
-  return { stamp, positions: (await getAll(`/campaigns/${id}/images`, filters)).map((image) => image.position) };
+  return { stamp, positions: await get(`/campaigns/${id}/images/order`, filters) };
+}
+
+/** Its charts, and the reply of one round: the one asked for, or else the best or the last. */
+async function loadHistory(path, image, { query }) {
+  const [charts, rounds] = await Promise.all([get(`${path}/charts`), get(`${path}/answered-rounds`)]);
+  const round = [Number(query.round), image.best_round].find((each) => rounds.includes(each)) ?? rounds.at(-1);
+  return { charts, rounds, shown: round && (await get(`${path}/history`, { round })).items[0] };
 }
 
 function neighbour({ positions }, route, step) {
@@ -49,32 +59,39 @@ function stepper({ order, image }, route) {
 
 function controls({ campaign, image }) {
   if (!can("operator") || ["cancelled", "failed"].includes(campaign.state)) return null;
-  const setPhase = (phase) => () => setOverride(campaign, image, { ...image.override, phase });
-  const isLocked = image.phase === "locked";
+  const [label, change] = image.phase === "locked" ? ["Unlock", unlock] : ["Lock", lock];
+  const subject = `image ${image.position} of ${campaign.id}`;
   return h(
     "div.actions",
-    !image.already_wrong &&
-      button(isLocked ? "Unlock" : "Lock", setPhase(isLocked ? null : "locked"), { symbol: "lock" }),
+    !image.already_wrong && !image.at_goal && toggle(subject, label, () => change(campaign, image), { symbol: "lock" }),
     button("Override", () => editOverride(campaign, image)),
   );
 }
 
 function pictures({ campaign, image }) {
-  const picture = (kind, title, caption) =>
-    h(
-      "figure.picture",
-      kind === "original" || image.fooled
-        ? h("img.pixels", { alt: title, src: pictureUrl(campaign, image, kind) })
-        : h("div.pixels.missing", "Not fooled yet"),
-      h("figcaption", h("strong", title), h("span.muted", caption)),
-    );
   const seenAs = (index) => index !== null && `Predicted: ${className(campaign, index)}`;
-  return h(
-    "div.pictures",
-    picture("original", "Original", seenAs(image.clean_prediction)),
-    picture("example", "Best example", seenAs(image.prediction)),
-    picture("difference", "Difference", "Amplified; grey is no change"),
-  );
+  return viewer(campaign, image, [
+    { kind: "original", title: "Original", caption: seenAs(image.clean_prediction) },
+    { kind: "example", title: image.substitute ? "Substitute" : "Best example", caption: seenAs(image.prediction) },
+    { kind: "difference", title: "Difference", caption: "Amplified; grey is no change" },
+  ]);
+}
+
+function warnings({ campaign, image }) {
+  const smaller = `${normName(campaign)} ${figure(image.unconfirmed_norm)}`;
+  return [
+    image.substitute &&
+      notice("warn", "This is nearer to a picture of another class than to its own original, so it is not fooled."),
+    image.unconfirmed_norm !== null &&
+      notice("warn", `An example at ${smaller} has not been confirmed by sending it again, so it does not count.`),
+  ];
+}
+
+function lockedBy({ campaign, image }) {
+  if (image.phase !== "locked") return null;
+  if (image.override.phase === "locked") return image.overridden_by ?? "A person";
+  if (image.already_wrong || image.at_goal) return "Nobody: there is nothing to search for";
+  return `The ${campaign.options.strategy} strategy`;
 }
 
 function summary({ campaign, image }, route) {
@@ -84,45 +101,32 @@ function summary({ campaign, image }, route) {
     "Result",
     image.already_wrong && "It needed no change, so it counts as distance 0",
     facts({
+      "Locked by": lockedBy({ campaign, image }),
       "True class": image.label === null ? NONE : sameClass,
       "Predicted class": className(campaign, image.prediction ?? image.clean_prediction),
       Goal: image.goal !== null && className(campaign, image.goal),
-      L2: figure(image.l2),
+      [normName(campaign)]: figure(image.norm),
       Distance: figure(image.distance),
       "Found in round": count(image.best_round),
       Epsilon: figure(image.epsilon),
       Kappa: figure(image.kappa),
+      Size: imageSize(image.shape),
       Override: overridden.map((pair) => pair.join(" ")).join(", "),
+      "Overridden by": overridden.length > 0 && image.overridden_by,
     }),
   );
 }
 
-function reply({ campaign, image, history }, route) {
-  const answered = history.filter((each) => each.logits);
-  const inRound = (round) => answered.find((each) => each.round === round);
-  const shown = inRound(Number(route.query.round)) ?? inRound(image.best_round) ?? answered.at(-1);
-  if (!shown)
-    return card("Remote logits", null, h("div.chart.blank", "The target has not answered for this image yet."));
-  const choices = answered.map(({ round }) => [
-    round,
-    `Round ${round}${round === image.best_round ? ", the best" : ""}`,
-  ]);
+function reply({ campaign, image, history: { rounds, shown } }, route) {
+  if (!shown?.logits) return card("Remote logits", null, h("div.chart.blank", "There is no answer to show yet."));
+  const choices = rounds.map((round) => [round, `Round ${round}${round === image.best_round ? ", the best" : ""}`]);
   const onchange = (event) => setQuery({ round: event.target.value, page: route.query.page });
   return card(
     "Remote logits",
-    `${shown.fooled ? "Fooled" : "Not fooled"} at L2 ${figure(shown.l2)}, margin ${figure(shown.margin)}`,
+    `${shown.fooled ? "Fooled" : "Not fooled"} at ${normName(campaign)} ${figure(shown.norm)}, margin ${figure(shown.margin)}`,
     h("select.corner", { "aria-label": "Round", value: String(shown.round), onchange }, optionsOf(choices)),
     logitBars(campaign, image, shown),
   );
-}
-
-function byRound(history, label, about, names) {
-  const series = Object.entries(names).map(([field, name], index) => ({
-    name,
-    tone: ["first", "second"][index],
-    points: history.map((each) => [each.round, each[field]]),
-  }));
-  return card(label, about, chart({ label, series, x: BY_ROUND, nothing: "No values so far." }));
 }
 
 export const imagePage = {
@@ -134,9 +138,8 @@ export const imagePage = {
       get(path),
       loadOrder(route, previous?.order),
     ]);
-    // A history holds every class's logit in every round, which is too much to poll.
-    const stamp = [path, campaign.queries, campaign.round_state, campaign.score].join();
-    const history = stamp === previous?.stamp ? previous.history : await getAll(`${path}/history`);
+    const stamp = [path, route.query.round, stampOf(campaign)].join();
+    const history = stamp === previous?.stamp ? previous.history : await loadHistory(path, image, route);
     return { campaign, image, order, history, stamp };
   },
   onKey(event, { order }, route) {
@@ -147,18 +150,14 @@ export const imagePage = {
     const { campaign, image, history } = data;
     const trail = [link("/", "Campaigns"), link(`/campaigns/${route.id}`, campaign.name, gridQuery(route.query))];
     return [
-      heading({ title: imageName(image), status: image.phase, trail }, stepper(data, route), controls(data)),
-      h("div.cards.lead", pictures(data), summary(data, route)),
-      h(
-        "div.cards",
-        reply(data, route),
-        byRound(history, "Margin by round", "Above 0 when the target is fooled", { margin: "margin" }),
-        byRound(history, "Epsilon by round", "The largest L2 to try, and the best found", {
-          best_l2: "best L2",
-          epsilon: "epsilon",
-        }),
-        byRound(history, "Kappa by round", "The margin asked of the surrogates", { kappa: "kappa" }),
+      heading(
+        { title: imageName(image), status: [image.phase, ...cautions(image)], trail },
+        stepper(data, route),
+        controls(data),
       ),
+      warnings(data),
+      h("div.cards.lead", pictures(data), summary(data, route)),
+      h("div.cards", reply(data, route), history.charts.map(chartCard)),
     ];
   },
 };

@@ -1,6 +1,7 @@
 import { h } from "../core/dom.js";
 import { moment, NONE } from "../core/format.js";
-import { badge, heading, link, meter, stacked } from "../parts/blocks.js";
+import { inWords } from "../core/wording.js";
+import { badge, clipped, heading, link, meter, stacked } from "../parts/blocks.js";
 import { jobSubject, timeTaken } from "../parts/job-facts.js";
 import { chip, filter, getPage, listing } from "../parts/lists.js";
 import { empty } from "../parts/states.js";
@@ -8,11 +9,15 @@ import { empty } from "../parts/states.js";
 const STATES = [["", "All states"], "queued", "running", "waiting", "done", "failed", "cancelled"];
 
 const COLUMNS = [
-  ["Job", (job) => stacked(link(`/jobs/${job.id}`, `${job.kind} #${job.id}`), job.error, "trouble"), "main"],
+  [
+    "Job",
+    (job) => stacked(link(`/jobs/${job.id}`, `${job.kind} #${job.id}`), job.error && inWords(job.error), "trouble"),
+    "main",
+  ],
   ["State", (job) => badge(job.state)],
   ["Progress", (job) => meter(job.progress, "Progress")],
   ["For", jobSubject],
-  ["Worker", (job) => job.worker ?? NONE],
+  ["Worker", (job) => clipped(job.worker ?? NONE)],
   ["Took", timeTaken, "number"],
   ["Created", (job) => moment(job.created_at)],
 ];

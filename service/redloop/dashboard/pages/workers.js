@@ -8,6 +8,7 @@ const ADVICE = "With a broker, start one with “redloop worker”. Without, the
 const COLUMNS = [
   ["Worker", ({ name, only_campaign: only }) => stacked(name, only && ["Only for ", campaignLink(only)]), "main"],
   ["State", (worker) => badge(worker.alive ? "alive" : "gone")],
+  ["Takes", (worker) => worker.lane ?? "any job"],
   ["Device", (worker) => worker.device],
   ["Doing", ({ job_id, alive }) => (job_id ? link(`/jobs/${job_id}`, `Job ${job_id}`) : alive ? "Idle" : NONE)],
   ["Started", (worker) => moment(worker.started_at)],

@@ -1,11 +1,15 @@
 // Buttons, menus, and what happens when one is used.
 
 import { h } from "../core/dom.js";
-import { sentence } from "../core/format.js";
 import { refresh } from "../core/live.js";
+import { inWords } from "../core/wording.js";
 import { icon } from "./icons.js";
 
 const TOAST_MS = 8000;
+const SETTLE_MS = 1000;
+
+const atWork = new WeakSet();
+let toggled = {};
 
 /** Make a change, and show its effect or why it failed. */
 export async function attempt(change) {
@@ -13,15 +17,28 @@ export async function attempt(change) {
     await change();
     await refresh();
   } catch (error) {
-    const toast = Object.assign(document.createElement("div"), { textContent: sentence(error.message) });
+    const toast = Object.assign(document.createElement("div"), { textContent: inWords(error.message) });
     document.getElementById("toasts").append(toast);
     setTimeout(() => toast.remove(), TOAST_MS);
   }
 }
 
-export function button(label, onclick, { look, symbol, about } = {}) {
-  const props = { type: "button", class: look, "aria-label": about && `${label} ${about}` };
-  return h("button.button", { ...props, onclick: () => attempt(onclick) }, symbol && icon(symbol), label);
+export function button(label, act, { look, symbol, about, waiting = false } = {}) {
+  async function onclick({ currentTarget: pressed }) {
+    if (waiting || atWork.has(pressed)) return;
+    atWork.add(pressed);
+    await attempt(act);
+    atWork.delete(pressed);
+  }
+  const props = { class: look, "aria-label": about && `${label} ${about}`, "aria-disabled": waiting && "true" };
+  return h("button.button", { type: "button", ...props, onclick }, symbol && icon(symbol), label);
+}
+
+/** A button that turns into its opposite. It then rests, so that a press meant for the old one does nothing. */
+export function toggle(subject, label, act, props) {
+  if (toggled.subject !== subject) toggled = { subject, label, at: -Infinity };
+  if (toggled.label !== label) toggled = { subject, label, at: performance.now() };
+  return button(label, act, { ...props, waiting: performance.now() - toggled.at < SETTLE_MS });
 }
 
 /** For a table's row. `about` names the row to a screen reader. */
@@ -38,5 +55,15 @@ function closeMenus(except) {
   }
 }
 
-addEventListener("click", (event) => closeMenus(event.target.closest("summary")?.parentElement), { capture: true });
+/** The second half of a double click would undo the first, or land on what the first has opened or uncovered. */
+function onClick(event) {
+  if (event.detail > 1 && event.target.closest("button, summary, .menu a")) {
+    event.preventDefault();
+    event.stopPropagation();
+  } else closeMenus(event.target.closest("summary")?.parentElement);
+}
+
+addEventListener("click", onClick, { capture: true });
+// A key that is held down presses a button again and again.
+addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 addEventListener("keydown", (event) => event.key === "Escape" && closeMenus());

@@ -1,13 +1,15 @@
 // The small pieces that pages are laid out from.
 
 import { h } from "../core/dom.js";
+import { count } from "../core/format.js";
 import { href } from "../core/router.js";
+import { inWords } from "../core/wording.js";
 
 const TONES = {
-  good: ["finished", "done", "ready", "answered", "alive", "active"],
+  good: ["finished", "done", "ready", "answered", "alive", "active", "better", "agrees"],
   live: ["running", "reading", "sending", "waiting"],
-  warn: ["paused", "unknown", "lost"],
-  bad: ["failed", "refused", "unreachable", "gone"],
+  warn: ["paused", "unknown", "lost", "noisy", "substitute", "unconfirmed", "differs"],
+  bad: ["failed", "refused", "unreachable", "gone", "worse"],
   ram: ["ram"],
   refine: ["refine"],
   locked: ["locked"],
@@ -17,6 +19,7 @@ export const badge = (word) =>
   h("span.badge", { class: Object.keys(TONES).find((tone) => TONES[tone].includes(word)) }, word);
 
 export const link = (path, label, query) => h("a", { href: href(path, query) }, label);
+export const linkButton = (path, label, query) => h("a.button", { href: href(path, query) }, label);
 export const campaignLink = (id) => id && link(`/campaigns/${id}`, `Campaign ${id}`);
 
 /** `trail` is the links that lead back. */
@@ -26,7 +29,7 @@ export const heading = ({ title, status, about, trail = [] }, ...actions) =>
     h(
       "div",
       trail.length > 0 && h("nav.trail", { "aria-label": "Back" }, trail),
-      h("div.title", h("h1", title), status && badge(status)),
+      h("div.title", h("h1", title), [status].flat().filter(Boolean).map(badge)),
       about && h("p.muted", about),
     ),
     h("div.actions", actions),
@@ -43,8 +46,13 @@ export const notes = (lines) =>
   lines.length > 0 &&
   h(
     "ul.notes.muted",
-    lines.map((note) => h("li", note)),
+    lines.map((note) => h("li", inWords(note))),
   );
+
+/** A name of any length on one line. Pointing at it shows the rest. */
+export const clipped = (text, content = text) => h("span.clipped", { title: text }, content);
+
+export const outOf = (part, whole) => [count(part), h("small", ` / ${count(whole)}`)];
 
 /** A cell of two lines. */
 export const stacked = (first, second, tone = "muted") =>

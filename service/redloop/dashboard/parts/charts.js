@@ -1,11 +1,13 @@
-// Charts in SVG. Positions are percentages, so they fit any width with no measuring, and text keeps its size.
+// Draws the charts that the API describes, in SVG.
+// Positions are percentages, so they fit any width with no measuring, and text keeps its size.
 
 import { h } from "../core/dom.js";
-import { figure } from "../core/format.js";
-import { linearAxis } from "./axes.js";
+import { count, figure, percent } from "../core/format.js";
+import { card } from "./blocks.js";
 
 const MOST_PROBES = 80;
 const MOST_DOTS = 40;
+const FORMATS = { count, figure, percent };
 
 const along = (position) => `${position.toFixed(2)}%`;
 
@@ -20,33 +22,27 @@ function trace(points, { stepped }) {
   return moves.join("");
 }
 
-/**
- * A series is { name, tone, points: [[x, y], ...] } in order of x; a point whose y is null is left out.
- * `x` and `y` are { label, format, axis(values) }. With `stacked`, each series is a band on top of the one before.
- */
-export function chart({
-  label,
-  series,
-  x,
-  y = {},
-  stepped = false,
-  stacked = false,
-  nothing = "Nothing to plot yet.",
-}) {
-  const lines = series.map((each) => ({ ...each, points: each.points.filter(([, value]) => value !== null) }));
-  const drawn = (stacked ? piled(lines) : lines).filter((line) => line.points.length);
+/** From a value to its place on the axis, from 0 to 100. */
+function scale({ low, high, log }) {
+  const stretch = log ? Math.log10 : Number;
+  return (value) => (100 * (stretch(value) - stretch(low))) / (stretch(high) - stretch(low));
+}
+
+export const chartCard = (described) => card(described.title, described.about, chart(described));
+
+function chart({ title, nothing, series, x, y, marks, stepped, stacked }) {
+  const drawn = (stacked ? piled(series) : series).filter((line) => line.points.length);
   if (!drawn.length) return h("div.chart.blank", nothing);
 
   const points = drawn.flatMap((line) => line.points);
-  const across = (x.axis ?? linearAxis)(points.map(([value]) => value));
-  const up = (y.axis ?? linearAxis)(points.map(([, value]) => value));
-  const [formatX, formatY] = [x.format ?? figure, y.format ?? figure];
+  const [across, up] = [scale(x), scale(y)];
+  const [formatX, formatY] = [FORMATS[x.format], FORMATS[y.format]];
 
   function shapes({ tone, points: own }) {
-    const placed = own.map(([left, value]) => [across.at(left), 100 - up.at(value)]);
+    const placed = own.map(([left, value]) => [across(left), 100 - up(value)]);
     if (stacked || stepped) placed.push([100, placed.at(-1)[1]]);
     const path = trace(placed, { stepped });
-    const area = `${path}V${Math.min(100 - up.at(0), 100).toFixed(2)}H${placed[0][0].toFixed(2)}Z`;
+    const area = `${path}V${Math.min(100 - up(y.log ? y.low : 0), 100).toFixed(2)}H${placed[0][0].toFixed(2)}Z`;
     const isDotted = !stepped && !stacked && placed.length <= MOST_DOTS;
     return h(
       "g",
@@ -60,24 +56,27 @@ export function chart({
   }
 
   function reading(at) {
-    const values = lines.map(({ name, points: own }) => {
+    const values = series.map(({ name, points: own }) => {
       const point = own.findLast(([left]) => (stepped ? left <= at : left === at));
       return point && `${name} ${formatY(point[1])}`;
     });
     return [`${x.label} ${formatX(at)}`, ...values].filter(Boolean).join("  ·  ");
   }
 
-  const level = (tick) => along(100 - up.at(tick));
+  const level = (tick) => along(100 - up(tick));
   return h(
     "figure.chart",
     h(
       "svg.plot",
-      { role: "img", "aria-label": `${label}. At the end: ${reading(points.at(-1)[0])}` },
-      up.ticks.map((tick) => [
-        h("line.grid", { class: tick === 0 && "zero", x1: 0, x2: "100%", y1: level(tick), y2: level(tick) }),
-        h("text.y", { x: -8, y: level(tick) }, formatY(tick)),
+      { role: "img", "aria-label": `${title}. At the end: ${reading(points.at(-1)[0])}` },
+      y.ticks.map(({ value, label }) => [
+        h("line.grid", { class: value === 0 && "zero", x1: 0, x2: "100%", y1: level(value), y2: level(value) }),
+        h("text.y", { x: -8, y: level(value) }, label),
       ]),
-      across.ticks.map((tick) => h("text.x", { x: along(across.at(tick)), y: "100%", dy: 18 }, formatX(tick))),
+      x.ticks.map(({ value, label }) => h("text.x", { x: along(across(value)), y: "100%", dy: 18 }, label)),
+      marks.map(({ value, label }) =>
+        h("line.mark", { x1: along(across(value)), x2: along(across(value)), y2: "100%" }, h("title", label)),
+      ),
       drawn.toReversed().map(shapes),
       h("g", probes(points, across, reading)),
     ),
@@ -99,7 +98,7 @@ function piled(lines) {
 function probes(points, across, reading) {
   const all = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
   const kept = all.filter((_, index) => (all.length - 1 - index) % Math.ceil(all.length / MOST_PROBES) === 0);
-  const middles = kept.map(across.at);
+  const middles = kept.map((x) => across(x));
   return kept.map((x, index) => {
     const left = index === 0 ? 0 : (middles[index - 1] + middles[index]) / 2;
     const right = index === kept.length - 1 ? 100 : (middles[index] + middles[index + 1]) / 2;

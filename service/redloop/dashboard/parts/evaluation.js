@@ -1,10 +1,11 @@
-// What the results of DAG and survival share: the files that the job made, and its pictures.
+// What the results of jobs share: the files that the job made, its charts and its pictures.
 
 import { apiUrl, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { card } from "./blocks.js";
 
 export const loadMade = async (job) => (await get("/files", { job_id: job.id })).items;
+export const loadCharts = (job) => get(`/jobs/${job.id}/charts`);
 
 export function examples(job, about, detail = () => null) {
   const figure = (example, number) =>

@@ -2,8 +2,9 @@
 
 import { apiUrl } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { bytes, moment } from "../core/format.js";
+import { bytes, moment, NONE } from "../core/format.js";
 import { can } from "../core/session.js";
+import { HOLDS } from "../core/wording.js";
 import { submitTable } from "../forms/jobs.js";
 import { rowButton } from "./actions.js";
 import { link } from "./blocks.js";
@@ -13,12 +14,15 @@ import { table } from "./lists.js";
 const remove = ({ id, name }) => confirmDeletion(name, `/files/${id}`, "It is removed from the server.");
 
 const controls = (file) => [
-  /\.csv$/i.test(file.name) && rowButton("Submit", file.name, () => submitTable(file)),
+  file.holds === "table" && rowButton("Submit", file.name, () => submitTable(file)),
   rowButton("Delete", file.name, () => remove(file)),
 ];
 
+export const download = ({ id, name }) => h("a", { href: apiUrl(`/files/${id}/content`), download: true }, name);
+
 export const FILE_COLUMNS = [
-  ["File", ({ id, name }) => h("a", { href: apiUrl(`/files/${id}/content`), download: true }, name), "main"],
+  ["File", download, "main"],
+  ["Holds", ({ holds }) => HOLDS[holds] ?? holds ?? NONE],
   ["Size", (file) => bytes(file.bytes), "number"],
   ["From", ({ job_id }) => (job_id ? link(`/jobs/${job_id}`, `Job ${job_id}`) : "An upload")],
   ["Added", (file) => moment(file.created_at)],

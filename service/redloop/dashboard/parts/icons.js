@@ -24,6 +24,7 @@ const PATHS = {
   left: "M10 3L5 8l5 5",
   right: "M6 3l5 5-5 5",
   down: "M4 6l4 4 4-4",
+  again: "M13 8a5 5 0 1 1-1.6-3.7M12 1.5v3H9",
   alert: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.1",
 };
 

@@ -1,13 +1,13 @@
 // A campaign's images as tiles, a page at a time.
 
-import { apiUrl } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { className, count, figure, imageName, plural } from "../core/format.js";
 import { href } from "../core/router.js";
+import { normName } from "../core/wording.js";
 import { badge } from "./blocks.js";
-import { PHASES } from "./campaign-charts.js";
 import { icon } from "./icons.js";
 import { chip, filter, getPage, nothingMatches, pager, search } from "./lists.js";
+import { campaignThumbnail, hasEntry } from "./pictures.js";
 
 const TILES = 48;
 const MOST_CLASS_CHOICES = 1000;
@@ -28,12 +28,14 @@ const OUTCOMES = [
   ["", "Fooled or not"],
   ["true", "Fooled"],
   ["false", "Not fooled"],
+  ["substitute", "Substitutes"],
+  ["unconfirmed", "Unconfirmed examples"],
 ];
 
 /** The address's query as the API takes it. */
 export const imageFilters = ({ phase, fooled, label, search: name, sort = "" }) => ({
   phase,
-  fooled,
+  ...(["substitute", "unconfirmed"].includes(fooled) ? { [fooled]: true } : { fooled }),
   label,
   search: name,
   sort: sort.replace(/^-/, ""),
@@ -43,33 +45,33 @@ export const imageFilters = ({ phase, fooled, label, search: name, sort = "" }) 
 export const loadImages = ({ id, query }) =>
   getPage(`/campaigns/${id}/images`, { ...imageFilters(query), page: query.page }, TILES);
 
-/** With the round in it, a picture's address changes when the picture does, so the browser may keep it. */
-export const pictureUrl = (campaign, image, kind) =>
-  apiUrl(`/campaigns/${campaign.id}/images/${image.position}/pictures/${kind}`, {
-    best_round: kind === "original" ? null : image.best_round,
-  });
+/** What a reader must know of an image's example, beyond its phase. */
+export const cautions = (image) => [image.substitute && "substitute", image.unconfirmed_norm !== null && "unconfirmed"];
+
+function outcome(campaign, image) {
+  if (image.at_goal) return "Its label is the goal";
+  return hasEntry(image) ? `→ ${className(campaign, image.prediction)}` : "Not fooled";
+}
 
 function tile(campaign, image, query) {
   const wanted = ["original", "difference"].includes(query.show) ? query.show : "example";
   const isOverridden = Object.values(image.override).some((value) => value !== null);
+  const size = hasEntry(image) && `${normName(campaign)} ${figure(image.norm)}`;
   return h(
     "a.tile",
     { key: image.position, href: href(`/campaigns/${campaign.id}/images/${image.position}`, query) },
-    h("img.pixels", { loading: "lazy", alt: "", src: pictureUrl(campaign, image, image.fooled ? wanted : "original") }),
+    campaignThumbnail(campaign, image, wanted),
+    h("div.cautions", cautions(image).filter(Boolean).map(badge)),
     isOverridden && h("span.pinned", { title: "Overridden" }, icon("lock")),
     h("strong", { title: image.name }, imageName(image)),
     h("small", { title: "True class" }, className(campaign, image.label)),
-    h(
-      "small",
-      { title: "Predicted class" },
-      image.fooled ? `→ ${className(campaign, image.prediction)}` : "Not fooled",
-    ),
-    h("div.line", h("span", image.fooled && `L2 ${figure(image.l2)}`), badge(image.phase)),
+    h("small", { title: "Predicted class" }, outcome(campaign, image)),
+    h("div.line", h("span", size), badge(image.phase)),
   );
 }
 
 export function imageGrid(campaign, images, route) {
-  const phases = PHASES.map((phase) => [phase, `${phase} (${count(campaign.phases[phase] ?? 0)})`]);
+  const phases = Object.entries(campaign.phases).map(([phase, images]) => [phase, `${phase} (${count(images)})`]);
   const names = campaign.class_names;
   const tiles = images.items.map((image) => tile(campaign, image, route.query));
   return h(

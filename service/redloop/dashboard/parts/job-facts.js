@@ -5,7 +5,7 @@ import { campaignLink, link } from "./blocks.js";
 
 export function jobSubject(job) {
   if (job.campaign_id) return [campaignLink(job.campaign_id), job.round && `, round ${job.round}`];
-  if (job.dataset_id) return link("/datasets", `Data set ${job.dataset_id}`);
+  if (job.dataset_id) return link(`/datasets/${job.dataset_id}`, `Data set ${job.dataset_id}`);
   if (job.surrogate_id) return link("/surrogates", `Surrogate ${job.surrogate_id}`);
   return link("/evaluations", "Evaluations");
 }

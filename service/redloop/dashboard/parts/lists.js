@@ -62,4 +62,9 @@ export function search(route, label) {
 /** A filter that a link has set, which a click removes. */
 export const chip = (route, name, label) =>
   route.query[name] &&
-  h("a.button", { href: hrefWith({ [name]: null, page: null }), title: "Remove" }, `${label} ${route.query[name]} ×`);
+  h(
+    "a.button.chip",
+    { href: hrefWith({ [name]: null, page: null }), title: "Remove" },
+    h("span.clipped", `${label} ${route.query[name]}`),
+    "×",
+  );

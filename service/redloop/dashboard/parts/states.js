@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { sentence } from "../core/format.js";
 import { href } from "../core/router.js";
+import { inWords } from "../core/wording.js";
 import { icon } from "./icons.js";
 
 export const empty = (title, advice, ...actions) =>
@@ -10,6 +11,9 @@ export const empty = (title, advice, ...actions) =>
 
 export const notice = (tone, ...content) =>
   h(`div.notice.${tone}`, { role: tone === "bad" && "alert" }, icon("alert"), h("div", content));
+
+/** A problem, with the buttons and links that mend it. */
+export const problemNotice = (tone, text, ...mends) => notice(tone, h("p", inWords(text)), h("div.actions", mends));
 
 export const homeLink = () => h("a.button", { href: href("/") }, "Go to campaigns");
 
@@ -21,7 +25,7 @@ export const forbidden = (role) =>
 export function loadFailure(error, isFinal) {
   if (!isFinal) return empty("This page could not load", `${sentence(error.message)} It will keep trying.`);
   const title = error.status === 404 ? "Not found" : "This address does not work";
-  return empty(title, sentence(error.message), homeLink());
+  return empty(title, inWords(error.message), homeLink());
 }
 
 export const staleNotice = (error) =>

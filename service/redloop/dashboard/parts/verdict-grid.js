@@ -2,7 +2,7 @@
 
 import { apiUrl } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, plural } from "../core/format.js";
+import { count, figure, plural } from "../core/format.js";
 import { filter, getPage, nothingMatches, pager, search } from "./lists.js";
 
 const TILES = 48;
@@ -24,7 +24,7 @@ function tile(job, { position, name, score, label, truth, stage, problem }) {
     h("strong", { title: name }, name),
     truth && h("small", { title: "True class" }, truth),
     label && h("small", { title: "Predicted class" }, `→ ${label}`),
-    !problem && h("div.line", h("span", score.toFixed(4)), h("span.muted", { title: "Decided by" }, stage)),
+    !problem && h("div.line", h("span", figure(score)), h("span.muted", { title: "Decided by" }, stage)),
   );
 }
 

@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import { count, imageSize } from "../core/format.js";
-import { card, facts } from "../parts/blocks.js";
+import { card, facts, link } from "../parts/blocks.js";
 
 export const readImagesResult = {
   load: (job, _route, dataset) => dataset ?? get(`/datasets/${job.dataset_id}`),
@@ -11,11 +11,10 @@ export const readImagesResult = {
       "Result",
       null,
       facts({
-        "Data set": dataset.name,
+        "Data set": link(`/datasets/${dataset.id}`, dataset.name),
         Images: count(dataset.count),
         Size: imageSize(dataset.shape),
         Labels: dataset.labelled ? "Yes" : "No",
-        Notes: dataset.notes.join(" "),
       }),
     ),
 };

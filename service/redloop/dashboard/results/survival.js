@@ -2,46 +2,11 @@
 
 import { h } from "../core/dom.js";
 import { count, figure, percent } from "../core/format.js";
-import { linearAxis } from "../parts/axes.js";
-import { card, notes, stat } from "../parts/blocks.js";
-import { chart } from "../parts/charts.js";
-import { examples, loadMade } from "../parts/evaluation.js";
+import { notes, stat } from "../parts/blocks.js";
+import { chartCard } from "../parts/charts.js";
+import { examples, loadCharts, loadMade } from "../parts/evaluation.js";
 import { fileTable } from "../parts/file-table.js";
 import { table } from "../parts/lists.js";
-
-const TONES = ["first", "second", "good", "warn"];
-const STRENGTHS = {
-  brightness: ["Brightness", "Levels added"],
-  contrast: ["Contrast", "Factor"],
-  blur: ["Blur", "Deviation in pixels"],
-  noise: ["Noise", "Deviation in levels"],
-  jpeg: ["JPEG", "Quality"],
-};
-
-const ticksAt = (values) => {
-  const ticks = [...new Set(values)].sort((a, b) => a - b);
-  return { ticks, at: (value) => (100 * (value - ticks[0])) / (ticks.at(-1) - ticks[0] || 1) };
-};
-
-function plots(attacks) {
-  const plot = ([name, [title, across]]) => {
-    const own = (attack) => attack.sweep.filter((row) => row.transformation === name);
-    const series = attacks.map((attack, index) => ({
-      name: attack.method,
-      tone: TONES[index],
-      points: own(attack).map((row) => [row.strength, row.top1.rate]),
-    }));
-    const [x, y] = [
-      { label: across, axis: ticksAt },
-      { format: percent, axis: () => linearAxis([1]) },
-    ];
-    const heading = attacks[0].epsilon ? `${title}, ε ${attacks[0].epsilon}` : title;
-    const drawn = chart({ label: heading, series, x, y, nothing: "Undefined, as nothing was fooled." });
-    return own(attacks[0]).length > 0 && card(heading, "Top-1 destruction rate", drawn);
-  };
-  const drawn = Object.entries(STRENGTHS).map(plot);
-  return drawn.some(Boolean) && h("div.cards.three", drawn);
-}
 
 function rates({ attacks, clean_still_right: clean }) {
   const cell = (attack) => (row) => {
@@ -51,7 +16,7 @@ function rates({ attacks, clean_still_right: clean }) {
   };
   const setting = (row) => {
     const { transformation, strength } = attacks[0].sweep[row];
-    return transformation in STRENGTHS ? `${transformation} ${figure(strength)}` : transformation;
+    return ["print", "photograph"].includes(transformation) ? transformation : `${transformation} ${figure(strength)}`;
   };
   const columns = [
     ["Destroyed, top-1 / top-5", setting, "main"],
@@ -78,15 +43,14 @@ const headline = ({ model, images, queries, attacks }) =>
   );
 
 export const survivalResult = {
-  load: loadMade,
-  view(job, made) {
+  load: (job, _route, kept) => Promise.all([loadMade(job), kept?.[1] ?? loadCharts(job)]),
+  view(job, [made, charts]) {
     const { attacks, findings } = job.result;
-    const epsilons = [...new Set(attacks.map((attack) => attack.epsilon))];
     return [
       headline(job.result),
       notes(job.result.notes),
       findings.length > 0 && table(FINDINGS, findings, ({ claim, epsilon }) => `${claim} ${epsilon}`),
-      epsilons.map((epsilon) => plots(attacks.filter((attack) => attack.epsilon === epsilon))),
+      charts.length > 0 && h("div.cards.three", charts.map(chartCard)),
       made.length > 0 && fileTable(made),
       attacks.length > 0 && rates(job.result),
       examples(job),

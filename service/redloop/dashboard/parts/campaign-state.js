@@ -1,6 +1,14 @@
-// What a campaign is waiting for.
+// What a campaign has spent, and what it is waiting for.
 
 import { countdown, NONE, percent } from "../core/format.js";
+
+/** It changes whenever the campaign's figures may have, so what is costly is fetched again only then. */
+export const stampOf = ({ id, state, answered, rounds_spent, round_state, score, options }) =>
+  JSON.stringify([id, state, answered, rounds_spent, round_state, score, options]);
+
+/** The part, the whole and the unit of the limit that the user set. */
+export const spending = ({ asked, budget, rounds, rounds_spent }) =>
+  budget ? [asked, budget, "images"] : [rounds_spent, rounds, "rounds"];
 
 /** A headline, and a few words that explain it. */
 export function nextQuery(campaign, age) {

@@ -1,0 +1,99 @@
+// What the API's options are called on a page. One that is not listed goes by its own name.
+
+import { sentence } from "./format.js";
+
+const LABELS = {
+  auth_header: "Header for the key",
+  auth_param: "Parameter for the key",
+  batch_size: "Images in a round",
+  budget: "Budget, in images asked",
+  ca_cert: "Certificate authority",
+  class_names: "Class names",
+  client_cert: "Client certificate",
+  client_id: "Client id",
+  client_key: "Client certificate's key",
+  dataset_id: "Data set",
+  dtype: "Type of a pixel",
+  eight_bit: "8-bit pixels",
+  extra: "More generated images",
+  fail_under: "Least accuracy that passes",
+  form: "Form fields",
+  images: "Pictures",
+  in_flight: "Requests in flight",
+  input_name: "Input name",
+  limit: "Only the first",
+  output: "Replies hold",
+  output_name: "Output name",
+  params: "Query parameters",
+  query_every: "Query cooldown",
+  size: "Shorter side",
+  std: "Standard deviation",
+  submit_every: "Submission cooldown",
+  surrogate_ids: "Surrogates",
+  target_id: "Target",
+  token_url: "Token address",
+  top_k: "Top k",
+  url: "Address",
+};
+
+const CHOICES = {
+  l2: "L2",
+  linf: "L∞",
+  nchw: "Channels first (NCHW)",
+  nhwc: "Channels last (NHWC)",
+  competition: "Competition",
+  json: "Plain JSON",
+  mlflow: "MLflow",
+  oip: "Open Inference (Triton, KServe)",
+  raw: "Picture as the body",
+  template: "JSON template",
+  tfserving: "TensorFlow Serving",
+  upload: "File upload",
+};
+
+export const HOLDS = {
+  annotations: "COCO annotations",
+  arrays: "arrays",
+  "attribution-model": "an attribution model",
+  detector: "a detector",
+  other: "something else",
+  picture: "one picture",
+  pictures: "pictures",
+  results: "a job's results",
+  sheets: "sheets to print",
+  surrogate: "a surrogate",
+  table: "a table",
+  torch: "torch's tensors",
+  "watermark-model": "a watermark model",
+  weights: "weights",
+};
+
+export const labelOf = (name) => LABELS[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const choiceName = (value) => CHOICES[value] ?? String(value);
+export const normName = (campaign) => choiceName(campaign.options.norm);
+
+const FLAG = /(?<=^|\s)--([a-z][a-z-]*)(?: FILE)?/g;
+const ADDED_FLAG = /\badd (--[a-z][a-z-]*) (?=\S)/g;
+const KEY = /(?<=^|\s)(?:[a-z]+(?:_[a-z]+)+|url|std|dtype|(?<=set )output)(?=$|[\s,;:]|\.(?:\s|$))/g;
+
+const withKeys = (text, write) =>
+  text
+    .replace(ADDED_FLAG, "set $1 to ")
+    .replace(KEY, (key) => (key in LABELS ? write(key) : key))
+    .replace(FLAG, (_, flag) => write(flag.replaceAll("-", "_")));
+
+/** A message of the API's. It may name an option by its key or its flag, which here is the label of a field. */
+export const inWords = (text) => sentence(withKeys(text, (key) => `“${labelOf(key)}”`));
+
+/** The options that a message names, whose fields should be in view. */
+export function optionsIn(text) {
+  const keys = [];
+  withKeys(text, (key) => keys.push(key));
+  return keys;
+}
+
+/** [id, name] pairs. Those that share a name are told apart by their ids. */
+export function namesApart(items) {
+  const uses = Map.groupBy(items, (item) => item.name);
+  return items.map(({ id, name }) => [id, uses.get(name).length > 1 ? `${name} (#${id})` : name]);
+}

@@ -1,0 +1,98 @@
+// Checking a target: what was sent and what came back, beside what was understood of them.
+
+import { get, post } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { bytes, count, duration, NONE, percent, plural } from "../core/format.js";
+import { can } from "../core/session.js";
+import { inWords, optionsIn } from "../core/wording.js";
+import { button } from "../parts/actions.js";
+import { badge, card, clipped, facts, link, linkButton, notes } from "../parts/blocks.js";
+import { showDialog, showForm } from "../parts/dialog.js";
+import { thumbnail } from "../parts/pictures.js";
+import { notice } from "../parts/states.js";
+import { newCampaign } from "./campaign.js";
+import { datasetField, readyItems } from "./inputs.js";
+import { editTarget } from "./target.js";
+
+const MOST_CLASSES = 12;
+
+const sent = ({ method, url, content_type, size, body, pictures }) =>
+  card(
+    "Request",
+    `${plural(pictures, "picture")}, ${bytes(size)}`,
+    h("pre", { tabindex: 0 }, `${method} ${url}\nContent-Type: ${content_type}\n\n${body}`),
+  );
+
+const received = ({ status, seconds, body }) =>
+  card(
+    "Reply",
+    status ? `HTTP ${status}, in ${duration(seconds)}` : "None came",
+    body && h("pre", { tabindex: 0 }, body),
+  );
+
+function understanding({ understood, classes, images }, datasetId) {
+  if (!understood) return card("Understood", null, h("p.muted", "Nothing yet."));
+  const matched = classes.slice(0, MOST_CLASSES).map((each) => `${each.name} → ${each.target_class ?? NONE}`);
+  const answer = ({ position, name, label, answer: said, share, agrees }) =>
+    h(
+      "div.tile",
+      { key: position, title: name },
+      thumbnail(datasetId, position),
+      h("small", label ?? "No label"),
+      h("small", `→ ${said ?? "No answer"}`),
+      h(
+        "div.line",
+        h("span", share !== null && percent(share)),
+        agrees !== null && badge(agrees ? "agrees" : "differs"),
+      ),
+    );
+  return card(
+    "Understood",
+    null,
+    facts({
+      "Replies hold": inWords(understood.meaning),
+      Classes: `${understood.complete ? "" : "At least "}${count(understood.classes)}`,
+      "Such as": understood.names.join("; "),
+      "Your labels": matched.map((each) => h("div", clipped(each))),
+    }),
+    h("div.tiles.small", images.map(answer)),
+  );
+}
+
+function showResult(target, datasetId, result) {
+  const { usable, fault, findings } = result;
+  const again = (changed) => checkTarget(changed, datasetId);
+  const edit = () => editTarget(target, { notable: optionsIn(findings.join(" ")), then: again });
+  const start = () => newCampaign({ dataset_id: datasetId, target_id: target.id });
+  const content = [
+    usable
+      ? h("div.notice.good", "A campaign would work with these settings.")
+      : notice("bad", "A campaign would not work with these settings.", !can("admin") && " An admin can change them."),
+    notes([...findings, ...result.notes]),
+    h("div.cards", h("div.column", sent(result.request), received(result.reply)), understanding(result, datasetId)),
+  ];
+  const actions = [
+    ["labels", "agreement"].includes(fault) && linkButton(`/datasets/${datasetId}`, "See the data set"),
+    can("admin") && button("Change the settings", edit, { look: !usable && "primary" }),
+    usable && button("Start a campaign", start, { look: "primary" }),
+  ];
+  showDialog(`Check of ${target.name}`, content, { actions, wide: true });
+}
+
+export async function checkTarget({ id }, datasetId) {
+  const [target, datasets] = await Promise.all([get(`/targets/${id}`), readyItems("/datasets")]);
+  const title = `Check ${target.name}`;
+  if (!datasets.length) {
+    return showDialog(title, h("p", "A check sends clean images. ", link("/datasets", "Upload some"), " first."));
+  }
+  const wait = target.gate.opens_in >= 1 ? ` The next may leave in ${duration(target.gate.opens_in)}.` : "";
+  return showForm({
+    title,
+    intro:
+      "This sends clean images and explains the reply. It spends one query, or up to five where each holds " +
+      `one picture and the limits are ample.${wait}`,
+    verb: "Check",
+    fields: () => datasetField(datasets, { wide: true, value: datasetId }),
+    submit: async (wanted) => showResult(target, wanted.dataset_id, await post(`/targets/${id}/check`, wanted)),
+  });
+}

@@ -1,0 +1,43 @@
+// What a campaign has found, in the report's words and figures.
+
+import { h } from "../core/dom.js";
+import { figure, percent } from "../core/format.js";
+import { inWords } from "../core/wording.js";
+import { stat } from "./blocks.js";
+
+const interval = ({ low, high }) => `95% interval: ${percent(low)} to ${percent(high)}`;
+
+const robustStat = (each) =>
+  stat(
+    `Accuracy at ${each.label}`,
+    [percent(each.accuracy), each.still_falling && h("small", " still falling")],
+    interval(each),
+    each.floor !== null && `; white box ${percent(each.floor)}`,
+  );
+
+export function verdictOf({ verdict, state }) {
+  const { sentences, caveat, tone, passed, clean, robust, median_change: median, white_box: floor } = verdict;
+  const hasEnded = ["finished", "cancelled"].includes(state);
+  return h(
+    "section.verdict",
+    { class: tone, "aria-label": "Verdict" },
+    h(
+      "header",
+      h(
+        "div.title",
+        h("h2", hasEnded ? "Verdict" : "Verdict so far"),
+        hasEnded &&
+          passed !== null &&
+          h("span.badge", { class: passed ? "good" : "bad" }, passed ? "passes" : "does not pass"),
+      ),
+      sentences.map((each) => h("p.finding", inWords(each))),
+      h("small.muted", inWords(caveat), floor && ` ${floor.remark}`),
+    ),
+    h(
+      "dl.stats",
+      stat("Clean accuracy", percent(clean.accuracy), interval(clean)),
+      robust.map(robustStat),
+      median && stat("Median change", figure(median.norm), median.levels),
+    ),
+  );
+}
