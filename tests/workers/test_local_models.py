@@ -50,6 +50,7 @@ sigmoid = Flattened(lambda logits: logits[:, 0].sigmoid())
 nhwc = ChannelsLast()
 headless = nn.Sequential(nn.Conv2d(3, 5, 3), nn.AdaptiveMaxPool2d(1))
 dropout = nn.Sequential(Flattened(), nn.Dropout())
+traced = torch.jit.trace(Flattened().eval(), torch.rand(1, 3, 32, 32))
 function = lambda batch: batch.mean((2, 3))
 """
 
@@ -136,6 +137,7 @@ def test_a_module_in_memory_answers_in_eval_mode_and_is_left_as_it_was(laptop):
         ("sigmoid", {}),
         ("headless", {}),
         ("dropout", {}),
+        ("traced", {}),
         ("nhwc", {"layout": "nhwc", "dtype": "uint8"}),
         ("nhwc", {"layout": "nhwc", "range": "0..255", "mean": [100, 110, 120]}),
     ],
@@ -157,7 +159,9 @@ def test_only_a_local_torch_model_has_a_white_box(networks):
             connection.white_box(pictures(4, 4))
 
 
-@pytest.mark.parametrize(("name", "features"), [("plain", 900), ("softmax", 900), ("named", 900), ("headless", 5)])
+@pytest.mark.parametrize(
+    ("name", "features"), [("plain", 900), ("softmax", 900), ("named", 900), ("headless", 5), ("traced", 5)]
+)
 def test_an_own_module_is_a_surrogate_for_images_of_any_shape(laptop, networks, name, features):
     (choice,) = choose_surrogates([f"{networks}:{name}"], (1, 20, 50))
     surrogate = load_surrogate(laptop, choice.register(laptop))
@@ -235,6 +239,14 @@ def test_a_local_targets_identity_is_the_one_that_stored_campaigns_have(tmp_path
 @pytest.mark.parametrize("address", ["localhost/predict", "example.com/predict", "localhost:80/a", "http://a/b.onnx"])
 def test_an_address_is_not_taken_for_a_models_name(address):
     assert not is_local_model(address)
+
+
+def test_a_host_with_a_protocol_is_not_asked_of_the_hub():
+    with (
+        pytest.raises(ValueError, match="write the address like"),
+        connect(Settings(), {"url": "a/b", "protocol": "raw"}),
+    ):
+        pass
 
 
 @pytest.mark.parametrize("name", ["/tmp", "../models/mine", "./mine", "own.py:network", "a/own.py:network", "a/b/c"])

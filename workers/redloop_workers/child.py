@@ -25,8 +25,9 @@ class Child:
         self._told_to_stop = threading.Event()
         self._pulses = os.dup(sys.stdout.fileno())
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a user's model may print
-        # The parent gets Ctrl-C too, and closes the pipe. A batch system sends SIGTERM to every process.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # The terminal's signals reach the parent too, which closes the pipe. A batch system sends everyone SIGTERM.
+        for from_terminal in (signal.SIGINT, getattr(signal, "SIGHUP", signal.SIGINT)):
+            signal.signal(from_terminal, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: self._told_to_stop.set())
         for watch in (self._follow_parent, self._pulse):
             threading.Thread(target=watch, daemon=True).start()

@@ -1,5 +1,6 @@
 """The ways to name a model on the command line. Only a local command and its own worker open one, never a request."""
 
+import os
 import re
 import runpy
 import sys
@@ -15,6 +16,7 @@ from redloop.protocols.tensors import TensorOptions
 from redloop.resources.surrogates import HUB_NAME
 
 Shape = tuple[int, int, int]
+_FILES = (".onnx", ".safetensors")
 
 IN_MEMORY: dict[str, Any] = {}
 """The models that a Python call was given, for its worker, which is a thread of the same process."""
@@ -45,8 +47,13 @@ def names_a_model(source: str) -> bool:
     """As opposed to an address, or one that lacks its http://."""
     if "://" in source or source.startswith("localhost/"):
         return False
-    published = source.startswith("timm/") or re.fullmatch(HUB_NAME, source)
-    return bool(published or is_code(source) or source.endswith((".onnx", ".safetensors")) or _is_folder(source))
+    is_published = source.startswith("timm/") or is_on_hub(source)
+    return is_published or is_code(source) or source.endswith(_FILES) or _is_folder(source)
+
+
+def is_on_hub(source: str) -> bool:
+    """OWNER/NAME, unless a path is called so."""
+    return bool(re.fullmatch(HUB_NAME, source)) and not (source.endswith(_FILES) or Path(source[:250]).exists())
 
 
 def is_code(source: str) -> bool:
@@ -71,9 +78,7 @@ def open_model(source: str) -> Any:
         return hugging_face.load_folder(Path(source))
     if Path(source).is_file() or source.endswith(".safetensors"):
         return load_native(Path(source).read_bytes())
-    if re.fullmatch(HUB_NAME, source):
-        return hugging_face.load_hub(source)
-    return load_timm(source)
+    return hugging_face.load_hub(source) if is_on_hub(source) else load_timm(source)
 
 
 def is_torch_module(model: object) -> bool:
@@ -82,7 +87,7 @@ def is_torch_module(model: object) -> bool:
 
 
 def _is_folder(source: str) -> bool:
-    return bool(source) and Path(source[:1000]).is_dir()
+    return os.path.isdir(source)  # noqa: PTH112 (Path raises on a very long name, and takes "" for ".")
 
 
 def _named_in_file(source: str) -> Any:

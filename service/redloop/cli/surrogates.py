@@ -1,5 +1,6 @@
 """`redloop surrogate`."""
 
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from redloop.cli.reading import images_at
 from redloop.cli.remote.connection import AsJson, group, print_rows, server
 from redloop.errors import BadInput, as_bad_input
 from redloop.schemas.inputs import Reading
+from redloop.store.blobs import write_whole
 
 app = group("Networks that stand in for the target.")
 
@@ -46,7 +48,7 @@ def train(
                 seed=seed,
                 progress=lambda share: bar.update(task, completed=share),
             )
-    out.write_bytes(weights)
+    write_whole(out, io.BytesIO(weights))
     print(f"Wrote {out}. Use it with: redloop run ... --surrogate {out}")
 
 

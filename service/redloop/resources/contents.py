@@ -27,7 +27,7 @@ def what_it_holds(name: str, content: BinaryIO) -> Holds:
         return _in_zip(content)
     if _PICTURE.match(head):
         return Holds.PICTURE
-    if head.startswith(b"\x93NUMPY"):
+    if head.startswith((b"\x93NUMPY", b"PAR1")):
         return Holds.ARRAYS
     if head.startswith(b"\x80\x02\x8a\x0a"):  # torch's format before it became a zip
         return Holds.TORCH
@@ -61,7 +61,7 @@ def _in_zip(content: BinaryIO) -> Holds:
         return Holds.SHEETS
     if {"summary.json", "report.html"} <= members.keys():
         return Holds.RESULTS
-    if members and all(name.endswith(".npy") for name in members):
+    if members and all(name.endswith((".npy", ".parquet")) for name in members):
         return Holds.ARRAYS
     return Holds.PICTURES if any(map(_PICTURE_NAME.search, members)) else Holds.OTHER
 

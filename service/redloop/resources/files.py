@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from sqlalchemy import select, update
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from redloop.errors import Conflict
@@ -37,9 +38,13 @@ def examine_older(store: Store) -> None:
 
 def upload(store: Store, name: str, content: BinaryIO, by: str) -> File:
     file = stored(store, new_folder("files"), name, content)
-    with store.write() as session:
-        session.add(file)
-        events.record(session, by, f"Uploaded the file {name}")
+    try:
+        with store.write() as session:
+            session.add(file)
+            events.record(session, by, f"Uploaded the file {name}")
+    except OperationalError:  # as when this very file has filled the disk
+        store.blobs.delete(file.blob)
+        raise
     return file
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 class Holds(StrEnum):
     PICTURES = "pictures"  # a zip of them
     PICTURE = "picture"
-    ARRAYS = "arrays"  # .npz or .npy
+    ARRAYS = "arrays"  # .npz, .npy or parquet
     TORCH = "torch"  # from torch.save: images or weights, which only unpickling could tell apart
     WEIGHTS = "weights"  # safetensors
     SURROGATE = "surrogate"

@@ -43,7 +43,7 @@ class Blobs:
     def write(self, key: str, stream: BinaryIO) -> None:
         """All or nothing, and durable on return."""
         if isinstance(self._files, LocalFileSystem):
-            _write_file(Path(self._path(key)), stream)
+            write_whole(Path(self._path(key)), stream)
             return
         remote = self._files.open(self._path(key), "wb", block_size=8 * 2**20)
         try:
@@ -101,7 +101,8 @@ class Blobs:
         return f"{self._root}/{key}"
 
 
-def _write_file(path: Path, stream: BinaryIO) -> None:
+def write_whole(path: Path, stream: BinaryIO) -> None:
+    """If it fails, the file stays as it was, and nothing else is left."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}")
     try:

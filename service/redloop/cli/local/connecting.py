@@ -19,7 +19,7 @@ from redloop.schemas.targets import NewTarget, TargetSpec
 from redloop.settings import Settings
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_workers.local_models import LocalModel, in_memory, load_model
-from redloop_workers.model_sources import files_of, held_in_memory, names_a_model
+from redloop_workers.model_sources import held_in_memory, is_on_hub, names_a_model
 
 _PIXELS = {"layout", "dtype", "range", "mean", "std", "input_name", "output_name"}
 
@@ -56,7 +56,9 @@ def is_local_model(url: object) -> bool:
 @contextmanager
 def connect(settings: Settings, given: Flags) -> Iterator[Connection]:
     """`given["url"]` is an address, a model's name or path, or a torch module or NumPy function itself."""
-    if callable(given["url"]) or is_local_model(given["url"]):
+    url = given["url"]
+    # With a protocol or a task, HOST/ROUTE is an address that lacks its http://, and is not to be asked of the hub.
+    if callable(url) or (is_local_model(url) and not (is_on_hub(url) and given.keys() & {"protocol", "task"})):
         with local_target(given, key=secrets.token_urlsafe()) as connection:
             yield connection
     else:
@@ -80,7 +82,7 @@ def local_target(given: Flags, *, key: str | None, port: int = 0) -> Iterator[Co
             model, name = in_memory(source, spec), one_line(getattr(source, "__name__", type(source).__name__), 200)
             identity = source = running.enter_context(held_in_memory(source))  # so it is a new target each time
         else:
-            model, name = load_model(source, spec), _short_name(source)
+            model, name = load_model(source, spec), source if is_on_hub(source) else Path(source).absolute().name
             identity = f"{name} {version_of(source)} {to_json(spec.identifying_settings()).decode()}"
         url = running.enter_context(serving(make_app(model, "local", key=key), port))
         served = spec.model_dump(exclude=_PIXELS) | {"url": url, "protocol": "competition", "task": "local"}
@@ -90,12 +92,6 @@ def local_target(given: Flags, *, key: str | None, port: int = 0) -> Iterator[Co
         answers = partial(_answers, model, target)
         white_box = _no_white_box if model.network is None else partial(white_box_choice, source, spec, answers)
         yield Connection(target, identity, True, spec.eight_bit, answers, white_box)
-
-
-def _short_name(source: str) -> str:
-    """Two owners on the hub may use one name."""
-    is_on_hub = not (files_of(source) or source.startswith("timm/"))
-    return source if is_on_hub else Path(source).absolute().name
 
 
 def _answers(model: LocalModel, target: TargetSpec, images: np.ndarray, known: OutputSpace | None = None) -> Answers:
