@@ -14,7 +14,7 @@ _SKETCH = 1024
 _OPPONENTS = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]) / torch.tensor([[3.0], [2], [6]]).sqrt()
 
 # Prior variances of the weights. A field's reach is in cells.
-TUNE = dict(whole=0.25, each=0.15, colour=0.1, wide=0.15, near=0.3, cell=0.5, own=1.0)
+TUNE = dict(whole=0.25, each=0.15, colour=0.1, wide=0.15, near=0.3, cell=0.5, own=0.6)
 
 
 def unit(values: Tensor) -> Tensor:
@@ -79,7 +79,8 @@ class Basis:
 def sketch(change: Tensor) -> Tensor:
     """A count sketch: a short vector that keeps the distances between changes."""
     folded = pad(change.flatten(), [0, -change.numel() % _SKETCH]).view(-1, _SKETCH)
-    return (folded * _signs()[: len(folded)]).sum(0)
+    summed = (folded * _signs()[: len(folded)]).sum(0)
+    return unit(summed) * change.norm()
 
 
 @cache

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from redloop_models.strategies.photos.basis import TUNE, Basis
 
-TUNE.update(offset=0.3, bend=0.1, reach=0.6, far=0.25, power=2)
+TUNE.update(offset=0.3, bend=0.1, reach=0.6, far=0.25, power=6, curve=0, step=1)
 _EXACT = 0.004
 _LABEL_BLUR = 0.01
 _SWEEPS = 12
@@ -35,17 +35,17 @@ class Boundary:
         self._basis, self._replies = basis, replies
         self._spread = basis.covariance(replies.features).flatten(1)
         prior = self._kernel(replies.features, replies.sketches)
-        expected = (replies.features.flatten(1) @ basis.mean.flatten()).double()
+        expected = self._expected(replies.features, replies.sketches).double()
         values, variances = _sites(prior, expected, replies)
         self._inverse = torch.linalg.inv(prior + variances.diag())
         self._duals = self._inverse @ (values - expected)
-        self.weights = basis.mean + (self._duals.float() @ self._spread).view_as(basis.mean)
+        self.weights = basis.mean + TUNE["step"] * (self._duals.float() @ self._spread).view_as(basis.mean)
 
     def predict(self, features: Tensor, sketch: Tensor) -> tuple[float, float]:
         """The mean and deviation of one change's progress."""
         across = self._kernel(features[None], sketch[None])[0]
         own = (self._basis.covariance(features[None]) * features).sum() + TUNE["offset"] ** 2 + TUNE["bend"] ** 2
-        mean = (features * self._basis.mean).sum() + across @ self._duals
+        mean = self._expected(features[None], sketch[None])[0] + across @ self._duals
         return float(mean), math.sqrt(max(float(own - across @ self._inverse @ across), _EXACT**2))
 
     def probe(self, start: Tensor, others: list[Tensor]) -> Tensor:
@@ -59,6 +59,10 @@ class Boundary:
                 probe = probe - other * (probe * basis.features_of(other)).sum()
             probe = probe / basis.length(probe)
         return probe
+
+    def _expected(self, features: Tensor, sketches: Tensor) -> Tensor:
+        along = features.flatten(1) @ self._basis.mean.flatten()
+        return along - TUNE["curve"] * (1 - along.square() / sketches.square().sum(1).clamp(min=1e-12))
 
     def _kernel(self, features: Tensor, sketches: Tensor) -> Tensor:
         linear = features.flatten(1).double() @ self._spread.double().T

@@ -1,20 +1,21 @@
 """Which of a surrogate's classes stand for the target's: by number or name where the replies agree, or else learnt."""
 
-from collections import defaultdict
+import re
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 import torch
-from timm.data.imagenet_info import ImageNetInfo
 from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize, pad
 
-from redloop_models.core.outputs import OutputSpace, class_key
+from redloop_models.core import imagenet
+from redloop_models.core.class_names import ClassFinder
+from redloop_models.core.outputs import OutputSpace
 from redloop_models.surrogates import Surrogate
 
 TRAITS = 48
-_IMAGENET = 1000
+_NUMBERED = re.compile(r"(?:label|class)?[_ ]?(\d{1,6})", re.IGNORECASE)
 _LEFT_OUT = -1e4
 _SHARPNESS = 4.0
 _RIDGE = 0.1
@@ -36,16 +37,17 @@ class Vocabulary:
 
     def __init__(self, surrogate: Surrogate) -> None:
         self.size, self._head = surrogate.classes, surrogate.head.weight
+        self._finder = ClassFinder(surrogate.class_names)
 
     def namesakes(self, space: OutputSpace, column: int) -> list[int]:
         """Those with the name of one of the target's classes, or else with its number."""
         name = space.names[column] if column < len(space.names) else ""
-        if self.size == _IMAGENET and (named := _imagenet_names().get(_plain(name))):
+        if named := self._finder.find(name):
             return named
-        if (number := _plain(name).removeprefix("label ").removeprefix("class ")).isdecimal():
-            return [int(number)] if int(number) < self.size else []
+        if number := _NUMBERED.fullmatch(name):
+            return [int(number[1])] if int(number[1]) < self.size else []
         extra = space.classes - self.size  # some put a background class first
-        numbered = (space.complete or not name) and extra <= (self.size == _IMAGENET)
+        numbered = (space.complete or not name) and extra <= (self.size == imagenet.CLASSES)
         return [column - max(extra, 0)] if numbered and max(extra, 0) <= column < space.classes else []
 
     def leading(self, logits: Tensor) -> Tensor:
@@ -82,17 +84,3 @@ class Vocabulary:
         places = head @ components if len(head) > head.shape[1] else components * variances.sqrt()
         # Broad likeness, such as being an animal, counts for more than fine.
         return pad(normalize(places * variances.sqrt()), [0, TRAITS - places.shape[1]])
-
-
-def _plain(name: str) -> str:
-    return class_key(name).replace("_", " ")
-
-
-@cache
-def _imagenet_names() -> dict[str, list[int]]:
-    info, classes = ImageNetInfo(), defaultdict(list)
-    for index in range(_IMAGENET):
-        synset, description = info.index_to_label_name(index), info.index_to_description(index)
-        for name in {synset, description, f"{synset} {description}", *description.split(",")}:
-            classes[_plain(name)].append(index)
-    return dict(classes)

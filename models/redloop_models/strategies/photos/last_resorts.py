@@ -8,7 +8,7 @@ from redloop_models.core.history import History
 from redloop_models.strategies.photos.canvas import resized
 from redloop_models.strategies.photos.search import example_row
 
-_HOPELESS = 0.1  # of the diagonal
+_HOPELESS = 0.2  # of the diagonal
 _DONORS = 256
 
 
@@ -26,10 +26,10 @@ def donor_blend(history: History, image: int, turns: float) -> np.ndarray | None
     rows = history.rows_of(image)
     if example_row(history, image) >= 0 or len(rows) < 3:
         return None
-    long = int((history.rows["norm"][rows] > _HOPELESS * history.diagonals[image]).sum())
-    # Two blends, then a try of the search's own, and so on with the next donor.
-    donor, attempt = divmod(long - 1, 3)
-    if not long or (attempt == 2 and turns > 1):
+    long = history.rows["norm"][rows] > _HOPELESS * history.diagonals[image] * min(turns / 4, 1)
+    # Two blends, then two tries of the search's own, and so on with the next donor.
+    donor, attempt = divmod(len(rows) - 1 - int(long.argmax()), 4)
+    if not long.any() or (attempt > 1 and turns > 1):
         return None
     others = np.flatnonzero(history.answered)[:_DONORS]
     clean = np.array([history.rows_of(other)[0] for other in others.tolist()])

@@ -13,11 +13,13 @@ from redloop_models.core.outputs import filled
 from redloop_models.strategies.photos.basis import TUNE, Basis, sketch
 from redloop_models.strategies.photos.boundary import Boundary, Replies
 from redloop_models.strategies.photos.canvas import Canvas
+from redloop_models.strategies.photos.shares import closing_slots
 from redloop_models.strategies.spending import counts_levels
 
-TUNE.update(probe=0.3, lprobe=0.5, first=0.003, finish=2)
+TUNE.update(probe=0.2, lprobe=0.5, first=0.003, caution=0.8, early=0.3, step=1)
 _WINDOW = 48  # rows
 _LONGEST = 0.5
+_BEYOND_CLEARANCE = 1.3  # the smallest of many noisy candidates falls short of their aim
 _LABEL_NOISE = 0.1  # of the way to the boundary, on a noisy target
 
 
@@ -71,7 +73,8 @@ class ImageSearch:
         self._rows = sorted({*rows[1:][-_WINDOW:].tolist(), self._lead} - {self._clean})
         stage.traces = {row: stage.traces.get(row) or self._trace(*canvas.change_of(row)) for row in self._rows}
         self._traces = stage.traces
-        self._short = max(history.clearance - history.rows["margin"][self._clean], 1e-3)
+        self._wanted = float(np.fmax(_BEYOND_CLEARANCE * history.clearance, history.pinned_kappa[image]))
+        self._short = max(self._wanted - history.rows["margin"][self._clean], 1e-3)
 
     @property
     def gradient(self) -> Tensor:
@@ -82,7 +85,7 @@ class ImageSearch:
         if not self._rows:
             return [self._first(place) for place in range(count)]
         basis, history = self._basis, self._history
-        closing = turns <= TUNE["finish"] + 2 * history.labels_only
+        closing = turns < closing_slots(history) + 0.5
         near = self._fooled or len(self._rows) > 3
         bracketed = not history.labels_only or len(self._rows) > 3
         directions, proposals = [self._boundary.weights / basis.length(self._boundary.weights)], []
@@ -93,7 +96,7 @@ class ImageSearch:
                 start = torch.from_numpy(generator.standard_normal(weights.shape, np.float32))
                 directions.append(self._boundary.probe(start, [weights, *directions[1:][-8:]]))
                 weights = weights + TUNE["lprobe" if history.labels_only else "probe"] * directions[-1]
-            caution = 0 if probing else ((0.8 if turns <= 1.5 else 0.3) - place)
+            caution = 0 if probing else (TUNE["caution" if turns <= 1.5 else "early"] - place)
             proposals.append(self._aimed(weights, caution, *self._limits(probing, turns, place, radius)))
         return proposals
 
@@ -108,6 +111,8 @@ class ImageSearch:
             haste = max(1, 3.5 / max(turns, 1)) * 1.3**place
             least = 1.8 if history.labels_only or not self._replies.exact[-1] else 1.15
             return lead * least * math.sqrt(haste), lead * 2.5 * haste
+        if history.target.noisy:  # the lead may be luck
+            return 0.5 * lead, 1.5 * lead
         if counts_levels(history) and history.task.medium.jpeg_quality is None:
             return 0.4 * lead, lead - 1 / 255
         longest = lead * (1.15 if probing and history.best_row[self._image] >= 0 else 0.997)
@@ -146,8 +151,7 @@ class ImageSearch:
         history = self._history
         if history.labels_only:
             return 2.0 * history.fooled(np.array(rows))
-        wanted = np.fmax(history.clearance, history.pinned_kappa[self._image])
-        return 1 + (history.rows["margin"][rows] - wanted) / (self._short + wanted - history.clearance)
+        return 1 + (history.rows["margin"][rows] - self._wanted) / self._short
 
     @cached_property
     def _distance(self) -> float:

@@ -8,9 +8,14 @@ from redloop_models.core.history import History
 from redloop_models.strategies.photos.basis import TUNE
 from redloop_models.strategies.spending import aims, deserving, round_size
 
-TUNE.update(share=0.7)
+TUNE.update(share=0.7, finish=2)
 _FEWEST = 5  # answers that it takes to find any image's boundary
 _PACE = 48  # rounds
+
+
+def closing_slots(history: History) -> int:
+    """That an image needs at the end, to close in on the boundary along its best direction."""
+    return int(TUNE["finish"]) + 2 * history.labels_only
 
 
 def shares(history: History) -> np.ndarray:
@@ -25,7 +30,7 @@ def shares(history: History) -> np.ndarray:
     against_radius = fooled & np.isfinite(aim) & (aim > 0)
     worth[against_radius] = np.maximum(aim[against_radius] / history.best_norm[against_radius], 0.1)
     worth, spent = np.where(able, worth, 0), history.answers
-    least = np.where(able, np.maximum(_FEWEST - spent, 2 * ~fooled), 0)
+    least = np.where(able, np.maximum(_FEWEST - spent, closing_slots(history) + ~fooled), 0)
     if least.sum() >= history.slots_left:
         return least * history.slots_left / least.sum()
     low, high = 0.0, (history.slots_left + spent.max()) / worth[able].min()
@@ -38,20 +43,21 @@ def shares(history: History) -> np.ndarray:
 
 def allot(history: History, share: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
     """N each: an image's slots in this round, and the rounds in which it can still expect one, this one included."""
-    size = min(round_size(history, slots), math.ceil(share.sum() - 1e-6))
-    allowance, counts = history.allowance, np.zeros(len(share), np.int64)
-    # Unless rounds are scarce, each answer is heard before the image's next candidate is made.
-    scarce = allowance.rounds is not None or round_size(history, allowance.width + 1) > allowance.width
-    most = np.ceil(share - 1e-6) if scarce else np.minimum(np.ceil(share - 1e-6), 1 + history.answers // _PACE)
+    allowance, closing = history.allowance, closing_slots(history)
+    scarce = round_size(history, allowance.width + 1) > allowance.width
     rounds = math.ceil(history.slots_left / allowance.width) if scarce else math.inf
-    # An image's first slot goes before any other's second where it has no example, or needs to close in on one.
-    urgent = (history.answers < _FEWEST) | ~np.isfinite(history.best_norm) | ((rounds <= 2) & (share >= 1))
-    for _ in range(size):
-        claim = np.where(counts < most, share / (counts + 0.5), 0)
-        claim[urgent & (counts == 0) & (most > 0)] += 1e6 + 1e6 / (
-            1 + history.answers[urgent & (counts == 0) & (most > 0)]
-        )
+    unfooled, turns = ~np.isfinite(history.best_norm), np.minimum(share, rounds)
+    # Every image keeps its closing slots to the end, since until then its share may change.
+    ending = rounds <= closing or share.max() < closing + 0.5
+    urgent = (share > 0) & (ending | unfooled | (history.answers < _FEWEST))
+    spare = share if ending else np.where(urgent | (share >= closing + 0.5), np.maximum(share - closing, 0.5), 0)
+    # Unless rounds are scarce, each answer is heard before the image's next candidate is made.
+    most = np.inf if scarce else np.minimum(np.ceil(spare), 1 if ending else 1 + history.answers // _PACE)
+    first = urgent * (1e6 + 1e6 * unfooled + 1e6 / (1 + history.answers))
+    counts = np.zeros(len(share), np.int64)
+    for _ in range(min(round_size(history, slots), history.slots_left)):
+        claim = np.where(counts < most, spare / (counts + 0.5) + first * (counts == 0), 0)
         if not claim.any():
             break
         counts[claim.argmax()] += 1
-    return counts, np.minimum(share / (1 if scarce else np.maximum(counts, 1)), rounds)
+    return counts, turns
