@@ -11,6 +11,7 @@ STRATEGIES = {
     "lock-and-ram": "redloop_models.strategies.lock_and_ram:LockAndRam",
     "white-box": "redloop_models.strategies.white_box:WhiteBox",
     "replay": "redloop_models.core.replay:Replay",
+    "random": "redloop_models.core.random_search:RandomSearch",
 }
 """Each is imported when it is first made, so the names can be listed without torch."""
 
