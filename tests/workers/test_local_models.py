@@ -22,6 +22,8 @@ from redloop_models.surrogates import pretrained
 from redloop_workers.surrogates import load_surrogate
 
 NETWORKS = """
+import warnings
+
 import torch
 from torch import nn
 
@@ -50,7 +52,8 @@ sigmoid = Flattened(lambda logits: logits[:, 0].sigmoid())
 nhwc = ChannelsLast()
 headless = nn.Sequential(nn.Conv2d(3, 5, 3), nn.AdaptiveMaxPool2d(1))
 dropout = nn.Sequential(Flattened(), nn.Dropout())
-traced = torch.jit.trace(Flattened().eval(), torch.rand(1, 3, 32, 32))
+with warnings.catch_warnings(action="ignore"):
+    scripted = torch.jit.script(nn.Sequential(nn.Conv2d(3, 2, 8, stride=8), nn.Flatten(), nn.Linear(32, 5)))
 function = lambda batch: batch.mean((2, 3))
 """
 
@@ -137,7 +140,7 @@ def test_a_module_in_memory_answers_in_eval_mode_and_is_left_as_it_was(laptop):
         ("sigmoid", {}),
         ("headless", {}),
         ("dropout", {}),
-        ("traced", {}),
+        ("scripted", {}),
         ("nhwc", {"layout": "nhwc", "dtype": "uint8"}),
         ("nhwc", {"layout": "nhwc", "range": "0..255", "mean": [100, 110, 120]}),
     ],
@@ -160,7 +163,7 @@ def test_only_a_local_torch_model_has_a_white_box(networks):
 
 
 @pytest.mark.parametrize(
-    ("name", "features"), [("plain", 900), ("softmax", 900), ("named", 900), ("headless", 5), ("traced", 5)]
+    ("name", "features"), [("plain", 900), ("softmax", 900), ("named", 900), ("headless", 5), ("scripted", 5)]
 )
 def test_an_own_module_is_a_surrogate_for_images_of_any_shape(laptop, networks, name, features):
     (choice,) = choose_surrogates([f"{networks}:{name}"], (1, 20, 50))

@@ -44,6 +44,8 @@ class LocalWorker:
         self._environment = settings.worker_environment() | dict(variables)
         self._patience, self._own_session = max(settings.lease, _LEAST_PATIENCE), not celery
         self._failed_starts = 0
+        self._silence = self._checked_at = self._started = self.busy_at = 0.0
+        self._process: subprocess.Popen[bytes]
 
     def __enter__(self) -> Self:
         self._start()

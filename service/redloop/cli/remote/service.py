@@ -1,5 +1,6 @@
 """`redloop dataset`, `file`, `job`, `token`, `workers` and `audit`: the rest of a server."""
 
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from redloop.schemas.service import NewToken
 from redloop.schemas.states import JobState, Role
 from redloop.settings import Settings
 from redloop.store import Store
+from redloop.store.blobs import write_whole
 
 dataset = group("A server's data sets.")
 file = group("What a server's jobs take and make.")
@@ -63,7 +65,7 @@ def list_files(job: int | None = None, as_json: AsJson = False) -> None:
 def download(file: int, out: Annotated[Path, typer.Option(dir_okay=False)]) -> None:
     """Fetch what a job made."""
     require_writable(out.parent)
-    out.write_bytes(server().download(file))
+    write_whole(out, io.BytesIO(server().download(file)))
 
 
 @file.command("delete")
