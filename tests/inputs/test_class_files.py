@@ -29,6 +29,7 @@ def lines(form, names=NAMES, first=0):
         (".txt", repr(dict(enumerate(NAMES))), NAMES),
         (".csv", "CategoryId,CategoryName\n" + lines('{k},"{name}"', first=1), NAMES),
         (".csv", "Our pets;\n\nname;id\nowl;2\n;\nred fox;1\ntench, Tinca tinca;0\n", NAMES),
+        (".csv", "id,name,colour\n" + lines('{k}.0,"{name}",red'), NAMES),
         (".csv", "class_name\n" + lines('"{name}"'), NAMES),
         (".txt", lines("{id} {name}"), BOTH),
         (".txt", lines("{id} {k} {name}", first=1), BOTH),
@@ -100,7 +101,10 @@ def test_any_list_comes_back_in_the_order_of_its_numbers(names, form, first, dat
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.sampled_from([*'\n\n,: \t"\'{}[]01', "cat", "name", "null", "\0"])), st.sampled_from(["", ".json", ".yml"]))
+@given(
+    st.lists(st.sampled_from([*"\n\n,: \t\"'{}[]01", "cat", "name", "null", "\0"])),
+    st.sampled_from(["", ".json", ".yml"]),
+)
 def test_any_text_gives_names_or_a_plain_refusal(pieces, suffix):
     try:
         names = parse_class_names("".join(pieces), suffix)

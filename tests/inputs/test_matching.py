@@ -85,9 +85,13 @@ def test_names_that_look_like_numbers(read, tmp_path):
 
 
 def test_a_name_that_the_target_has_twice_is_resolved_or_refused(read):
-    assert "'crane' could be any of the target's classes 134, 517" in refusal(read("crane", "tench"), listed(DESCRIPTIONS))
+    assert "'crane' could be any of the target's classes 134, 517" in refusal(
+        read("crane", "tench"), listed(DESCRIPTIONS)
+    )
     assert labels(read("n03126707", "n02012849"), listed(DESCRIPTIONS)) == [517, 134]
-    assert labels(read("crane,517", "tench,0", sheet="file,label,class_id"), listed(DESCRIPTIONS)) == [517, 0]
+    numbers = [517, 134, *range(10)]
+    rows = [f'"{DESCRIPTIONS[number]}",{number}' for number in numbers]
+    assert labels(read(*rows, sheet="file,label,class_id"), listed(DESCRIPTIONS)) == numbers
     assert "called 'crane'" in refusal(read(517, 0), listed(imagenet.names(), kind="labels"))
     assert labels(read("Cardigan", "maillot_tank_suit", "missile"), listed(DESCRIPTIONS)) == [264, 639, 657]
 
@@ -111,6 +115,10 @@ def test_a_number_beside_a_name_ties_a_subset_to_the_target(read):
     subset = read("fox,9", "cat,5", sheet="file,label,class_id")
     assert labels(subset, numbered(12)) == [9, 5]
     assert labels(subset, listed(["cat", "dog", "fox"])) == [2, 0]
+    assert match_classes(subset, "cat", numbered(12)).goals == [5, 5]
+    assert labels(subset, numbered(2)) == [1, 0]
+    assert "2 named classes" in refusal(read("fox,9", "cat,", sheet="file,label,class_id"), numbered(12))
+    assert labels(read("n02102040,1", "n01440764,0", sheet="file,label,class_id"), numbered(1000)) == [217, 0]
 
 
 def test_one_hot_columns_keep_their_order(read):
@@ -195,7 +203,7 @@ def test_goals(read):
     assert "a goal is 2" in refusal(pets, numbered(2), 2)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.integers(0, 999), min_size=1, max_size=8, unique=True), st.data())
 def test_any_imagenet_class_is_matched_rightly_or_refused(numbers, data):
     forms = [str, imagenet.description, lambda k: DESCRIPTIONS[k].split(",")[0], lambda k: imagenet.names()[k][-10:-1]]

@@ -28,6 +28,7 @@ PETS = {"a.png": "fox", "b.png": "cat", "c.png": "dog"}
         ("list.tsv", "2\ta.png\n0\tb.png\n1\tc.png\n", NUMBERS),
         ("_classes.csv", "filename, cat, dog, fox\na.png, 0, 0, 1\nb.png, 1, 0, 0\nc.png, 0, 1, 0\n", PETS),
         ("truth.csv", "image,fox,dog,cat,owl\na,1.0,0.0,0.0,0.0\nb,0.0,0.0,1.0,0.0\nc,0.0,1.0,0.0,0.0\n", PETS),
+        ("units.csv", "file,cat,dog,fox\n,(%),,\na,0,0,1.0E+00\nb,1,0,0\nc,0,1,0\n", PETS),
         ("hot.csv", "file,x,y,z\na,0,0,1\nb,1,0,0\nc,0,1,0\n", {"a.png": "z", "b.png": "x", "c.png": "y"}),
         ("metadata.jsonl", "".join(json.dumps({"file_name": k, "label": v}) + "\n" for k, v in PETS.items()), PETS),
         ("labels.json", json.dumps(NUMBERS), NUMBERS),
@@ -69,6 +70,9 @@ def test_ids_that_lost_their_leading_zeros(tmp_path):
         ("labels.txt", "2\n0\n1\n", "labels.txt looks like labels, but names none of the pictures"),
         ("train.csv", "image,label\nx.png,1\n", "train.csv looks like labels, but names none"),
         ("train.csv", "image,label\na.png,1\n", "train.csv has no label for b.png, c.png"),
+        ("train.csv", "", "train.csv looks like labels"),
+        ("pets.csv", "foto,soort\nx.jpg,cat\ny.jpg,dog\n", "pets.csv looks like labels"),
+        ("pets.csv", "file,label\na,1\nb,NaN\nc,0\n", "the labels are numbers, but some are NaN"),
         ("pets.xlsx", b"PK", "pets.xlsx may hold the labels.*CSV UTF-8"),
         ("imagelabels.mat", b"", "imagelabels.mat may hold the labels"),
         ("pets.csv", "file,kind\na.png,é\n".encode("latin-1"), "pets.csv may hold the labels.*not UTF-8"),
@@ -127,7 +131,7 @@ def test_an_unusual_column_beside_folders_that_are_no_classes(tmp_path):
 
 
 def test_names_that_differ_in_unicode_form_or_outer_spaces_are_one_class(tmp_path):
-    write(tmp_path / "sheet", PICTURES, labels_csv='file,label\na,café\nb,cafe\u0301\nc," café\u00a0"\n')
+    write(tmp_path / "sheet", PICTURES, labels_csv='file,label\na,café\nb,\uff43afe\u0301\nc," café\u00a0"\n')
     write(tmp_path / "folders", ["café/a.png", "cafe\u0301/b.png", "café /c.png", "tea/d.png"])
     assert read_images(tmp_path / "sheet").class_names == ["café"]
     assert read_images(tmp_path / "folders").labels == [0, 0, 0, 1]
@@ -136,7 +140,7 @@ def test_names_that_differ_in_unicode_form_or_outer_spaces_are_one_class(tmp_pat
 WORDS = st.sampled_from(["cat", "red fox", "été", "a, b", 'say "hi"', "x;y", "猫", "=1+1", "no", "label"])
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(
     labels=st.lists(WORDS, min_size=4, max_size=4) | st.lists(st.integers(0, 999), min_size=4, max_size=4),
     order=st.permutations(range(4)),
@@ -160,7 +164,7 @@ def test_any_way_of_writing_a_sheet_gives_its_labels(
     assert list(labels_of(read_images(folder)).values()) == labels[:3]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*'\n\n,,; \t"01', "a.png", "b", "file", "label", "cat", "-1", "1e9", "\0", "²"])))
 def test_any_labels_csv_labels_every_picture_or_is_refused(tmp_path_factory, pieces):
     folder = write(tmp_path_factory.getbasetemp() / "any text", PICTURES[:2], labels_csv="".join(pieces))

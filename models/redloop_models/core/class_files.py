@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ MAX_BYTES = 8 * 2**20
 _CONFIG_KEYS = ("id2label", "label_names", "class_names", "names", "classes", "labels", "categories", "class_to_idx")
 _NO_LIST = f"it has no list of names, nor one under {', '.join(_CONFIG_KEYS[:5])}"
 _CLASS_ID = re.compile(r"n\d{8}|/[mg]/\w+")
-_NUMBER = re.compile(r"[0-9]{1,6}")
+_NUMBER = re.compile(r"[0-9]{1,6}(\.0)?")
 _HEAD = re.compile(
     r"(class|label|category|display|wordnet)?[ _]?(name|id|index|idx|number)|class|label|category|description"
     r"|mid|wnid|synset|classes|labels|(class[ _])?names",
@@ -109,7 +110,12 @@ def _text_rows(text: str) -> list[_Row]:
     if len(lines) == 1:
         return [[name] for name in _split(lines[0], ";" if ";" in lines[0] else ",")]
     start = next((at + 1 for at, line in enumerate(lines[:5]) if _is_header(line, first=at == 0)), 0)
-    lines = lines[start:]
+    heads, lines = lines[start - 1] if start else "", lines[start:]
+    if delimiter := next((each for each in "\t;,|" if each in heads), None):
+        wanted = [bool(_HEAD.fullmatch(head.strip(' "'))) for head in heads.rstrip(delimiter).split(delimiter)]
+        if not all(wanted):
+            table = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            return [[cell.strip() for cell in compress(cells, wanted)] for cells in table]
     for delimiter in "\t;,:|= ":
         rows = [_split(line, delimiter) for line in lines]
         for keyed in (_key_first, _key_last):
@@ -129,7 +135,8 @@ def _is_header(line: str, *, first: bool) -> bool:
     cells = [cell.strip(' "') for cell in re.split(r"[,;\t|]", line) if cell.strip()]
     # One word such as `label` could be a class, so alone it must be plainly a heading.
     plain = re.search(r"name|classes|labels" if first else r"\w[ _]?name", line, re.IGNORECASE)
-    return bool(plain or len(cells) > 1) and all(map(_HEAD.fullmatch, cells))
+    usual = sum(bool(_HEAD.fullmatch(cell)) for cell in cells)
+    return usual > 1 or bool(plain and usual == len(cells))
 
 
 def _split(line: str, delimiter: str) -> _Row:
@@ -166,7 +173,7 @@ def _names(rows: Sequence[_Row]) -> list[str]:
     if len(words) == 2 and all(map(_CLASS_ID.fullmatch, words[1])):
         words.reverse()
     names = words[0] if len(words) == 1 else [with_id(name, key) for key, name in zip(*words, strict=True)]
-    return names if numbers is None else _in_order(list(map(int, numbers)), names)
+    return names if numbers is None else _in_order([int(float(number)) for number in numbers], names)
 
 
 def _in_order(numbers: list[int], names: list[str]) -> list[str]:

@@ -51,7 +51,7 @@ def read_arrays(arrays: Arrays, options: ReadOptions) -> ImageSet:
         class_names=numbered.class_names if numbered else None,
         labelling=numbered.labelling if numbered else None,
         selection=selection,
-        notes=notes + roles.notes,
+        notes=notes + (numbered.notes if numbered else []) + roles.notes,
     )
 
 

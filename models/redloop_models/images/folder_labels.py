@@ -14,7 +14,7 @@ from redloop_models.images.image_set import BadImages, shown, some
 from redloop_models.images.labels import WrittenLabels, class_number
 from redloop_models.images.listing import Listing, PictureFile, left_out
 from redloop_models.images.options import FOLDER_LABELS, NO_LABELS, ReadOptions
-from redloop_models.images.sheets import PictureIndex, Sheet, SheetLabels, find_sheet, has_label_header
+from redloop_models.images.sheets import PictureIndex, Sheet, SheetLabels, find_sheet, looks_like_labels
 from redloop_models.images.splits import EVERY_SPLIT, choose_split, split_in
 from redloop_models.images.tables import SHEET_SUFFIXES, read_tables
 
@@ -81,7 +81,7 @@ def _read_sheets(listing: Listing, options: ReadOptions) -> _Sheets:
             index[scope] = PictureIndex(_in_scope(listing, *scope))
         try:
             sheet = find_sheet(name, read_tables(name, listing.others[name]), index[scope])
-            headed = sheet is None and any(map(has_label_header, read_tables(name, listing.others[name])))
+            alike = sheet is None and any(map(looks_like_labels, read_tables(name, listing.others[name])))
         except BadImages as error:
             if _is_labels_csv(name):
                 raise BadImages(f"{shown(name)} {error}") from error
@@ -92,7 +92,7 @@ def _read_sheets(listing: Listing, options: ReadOptions) -> _Sheets:
             continue
         if sheet is not None and (sheet.candidates or not says_labels):
             sheets.found.append(sheet)
-        elif says_labels or headed:
+        elif says_labels or alike or (scope[1] and place.suffix.lower() in _SPREADSHEETS):
             cause = "has no column of labels" if sheet else "names none of the pictures"
             problem = f"{shown(name)} looks like labels, but {cause}; it needs a header with 'filename' and 'label'"
             if _is_labels_csv(name):

@@ -49,7 +49,7 @@ def read_folder(listing: Listing, options: ReadOptions) -> ImageSet:
         labelling=numbered.labelling if numbered else Labelling(lone_folder=lone_folder and shown(lone_folder)),
         selection=selection,
         from_pictures=True,
-        notes=notes + picture_notes + found.notes,
+        notes=notes + (numbered.notes if numbered else []) + picture_notes + found.notes,
     )
 
 

@@ -66,7 +66,7 @@ def read_parquet(files: Files, options: ReadOptions) -> ImageSet:
         labelling=numbered.labelling if numbered else None,
         selection=selection,
         from_pictures=True,
-        notes=notes + label_notes + picture_notes,
+        notes=notes + (numbered.notes if numbered else []) + label_notes + picture_notes,
     )
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from redloop_models.core.outputs import class_key
 from redloop_models.images.image_set import BadImages, shown, some
-from redloop_models.images.labels import class_number, tidy_name
+from redloop_models.images.labels import class_number, plain_form
 from redloop_models.images.listing import is_picture
 from redloop_models.images.splits import plain_split
 from redloop_models.images.tables import Row
@@ -129,14 +130,19 @@ class Sheet:
             order = [self.heads[each] for each in hot]
             words = [self._hot_class(row, hot) for row in self.rows]
             return SheetLabels(self._by_picture(words), set(order), "its one-hot columns", order if any(order) else [])
+        partner, numbered_names = self._partner(column)
         words = self._cells(column)
+        if len(set(map(class_key, numbered_names.values()))) < len(numbered_names) and not _MEASURE.fullmatch(
+            max(words)
+        ):
+            column, words = partner, self._cells(partner)  # only the numbers tell the twins apart
         # The NIPS 2017 set keeps 0 for a background class.
         nips = {"imageid", "truelabel", "targetclass"} <= {*self.keys} and self.keys[column] == "truelabel"
         return SheetLabels(
             self._by_picture(words),
             set(words) - {""},
             f"its column {shown(self.heads[column] or column + 1)}",
-            numbered_names=self._numbered_names(column),
+            numbered_names=numbered_names,
             counts_from_one=nips and "0" not in words,
         )
 
@@ -173,17 +179,17 @@ class Sheet:
     def _candidate_keys(self) -> set[str]:
         return {self.keys[column] for column in self.candidates}
 
-    def _numbered_names(self, column: int) -> dict[int, str]:
-        """From a column of names beside one of numbers, or the reverse."""
+    def _partner(self, column: int) -> tuple[int, dict[int, str]]:
+        """A column of names beside this one of numbers, or the reverse, and each number's name."""
         for other in self.candidates:
             if other != column and (pairs := _pairs(self._cells(column), self._cells(other))):
-                return pairs
+                return other, pairs
             if other != column and {self.keys[column], self.keys[other]} in _SAME_THING:
                 both = set(zip(self._cells(column), self._cells(other), strict=True))
                 if len({left for left, right in both if left and right}) < len({e for e in both if all(e)}):
                     heads = f"{shown(self.heads[column])} and {shown(self.heads[other])}"
                     raise BadImages(f"{shown(self.name)}: the columns {heads} disagree; mend one, or remove it")
-        return {}
+        return column, {}
 
     def _one_hot_columns(self) -> list[int]:
         # A class may be called `text` or `y`, so the values decide here, and not the headings.
@@ -225,7 +231,7 @@ class Sheet:
                 raise BadImages(f"{place} could be {some(sorted(pictures))}; give the path")
             for picture in pictures if words[at] else ():
                 best.setdefault(picture, fit)
-                if tidy_name(labels.setdefault(picture, words[at])) != tidy_name(words[at]):
+                if plain_form(labels.setdefault(picture, words[at])) != plain_form(words[at]):
                     raise BadImages(f"{place} already has the label {shown(labels[picture])}")
         return labels
 
@@ -255,8 +261,10 @@ def may_hold_labels(head: str) -> bool:
     return key not in _FILE_HEADS and not _OTHER_HEADS.fullmatch(key)
 
 
-def has_label_header(rows: Sequence[Row]) -> bool:
-    return _usual_header(rows) is not None
+def looks_like_labels(rows: Sequence[Row]) -> bool:
+    """It has the usual header, or pictures' names with something beside them."""
+    named = [cells for _, cells in rows[:_TITLE_ROWS] if len(cells) > 1 and any(map(is_picture, cells))]
+    return _usual_header(rows) is not None or len(named) > len(rows[:_TITLE_ROWS]) / 2
 
 
 def _readings(name: str, rows: list[Row], pictures: PictureIndex) -> Iterator[tuple[Sheet, int]]:
@@ -277,7 +285,9 @@ def _readings(name: str, rows: list[Row], pictures: PictureIndex) -> Iterator[tu
         if named := _count_named(rows[start:], column, pictures):
             # Titles may come before the header, and the header before rows for pictures that are not there.
             first = next(at for at in range(start, len(rows)) if _is_entry(rows[at][1], column, pictures))
-            heads = rows[first - 1][1] if first > start else []
+            above = [cells for _, cells in rows[start:first]]
+            usual_heads = (cells for cells in above if heading_key("".join(cells[column : column + 1])) in _FILE_HEADS)
+            heads = next(usual_heads, above[-1] if above else [])
             if heading_key("".join(heads[column : column + 1])) not in LABEL_HEADS:
                 yield Sheet(name, [*heads, *[""] * (width - len(heads))], rows[first:], column, pictures), named
 
@@ -301,8 +311,8 @@ def _count_named(rows: Sequence[Row], column: int, pictures: PictureIndex) -> in
 
 def _pairs(left: Sequence[str], right: Sequence[str]) -> dict[int, str]:
     """Names by number, if one column has class numbers and the other a name for each."""
-    both = {(one, tidy_name(other)) for one, other in zip(left, right, strict=True) if one and other}
-    for pairs in (both, {(other, tidy_name(one)) for one, other in both}):
+    both = {(plain_form(one), plain_form(other)) for one, other in set(zip(left, right, strict=True)) if one and other}
+    for pairs in (both, {(other, one) for one, other in both}):
         if all(re.fullmatch(r"\d+([.,]0{1,2})?", number) for number, _ in pairs):
             names = {class_number(number): name for number, name in pairs}
             distinct = len(set(names.values())) >= 0.9 * len(names)  # not all: ImageNet has two cranes
@@ -313,7 +323,7 @@ def _pairs(left: Sequence[str], right: Sequence[str]) -> dict[int, str]:
 
 
 def _hot(cell: str) -> bool | None:
-    return _ONE_HOT.get(re.sub(r"[.,]0*$", "", cell.lower()))
+    return _ONE_HOT.get(re.sub(r"([.,]0*)?(e[-+]?0+)?$", "", _plain(cell)))
 
 
 def _splits(folders: Iterable[str]) -> set[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from redloop.errors import BadInput, Conflict
 from redloop.outbox import outcomes, single
 from redloop.outbox.transport import Reply
-from redloop.protocols import BadReply, check_shapes, excerpt, query_request, read_reply
+from redloop.protocols import AmbiguousReply, BadReply, check_shapes, excerpt, query_request, read_reply
 from redloop.resources import fit
 from redloop.resources.campaigns import COMMAND_LINE
 from redloop.resources.datasets import Catalogue, Originals
@@ -43,7 +43,7 @@ _MEANING = {
     "logits": "logits, the most useful kind",
     "probabilities": "probabilities, whose logarithms will serve as logits",
     "top-k": "top-k scores; the other classes will count as unknown",
-    "tags": "independent scores, which suit --threshold",
+    "tags": "independent scores, which suit a threshold",
     "labels": "labels only, so expect larger distances than scores would give",
 }
 
@@ -66,7 +66,8 @@ class _Heard:
         try:
             answers = read_reply(spec, reply.body, [self.catalogue.ids[each] for each in positions], self.space)
         except BadReply as error:
-            self.fault, self.problem = "reply", f"The reply cannot be used: {error}."
+            self.fault = "ambiguous" if isinstance(error, AmbiguousReply) else "reply"
+            self.problem = f"The reply cannot be used: {error}."
             return
         rows = zip(positions, answers.logits, answers.usable, strict=True)
         self.rows |= {position: row for position, row, usable in rows if usable}
@@ -199,7 +200,7 @@ def _explain(heard: _Heard, sent: Sequence[int]) -> list[str]:
         findings.append(f"Every image got class {name}. Check the layout, range and normalisation.")
     findings.append(heard.problem or _agreement(heard, space))
     if heard.fault in ("labels", "agreement") and space.names and space.kind != "labels":
-        findings.append("A campaign with --threshold uses no labels.")
+        findings.append("A campaign with a threshold uses no labels.")
     return findings
 
 

@@ -16,7 +16,7 @@ from redloop.errors import BadInput
 from redloop.resources.datasets import Catalogue
 from redloop_models.core import imagenet
 from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings, split_id
-from redloop_models.core.outputs import OutputSpace
+from redloop_models.core.outputs import OutputSpace, class_key
 
 _GIVE_NAMES = "List the target's classes, in the order of its scores, with --class-names FILE"
 _NO_LABELS = "There are no labels, so the target's clean predictions stand for them."
@@ -46,7 +46,8 @@ def match_classes(catalogue: Catalogue, goal: int | str | list[int] | None, spac
     target = kind(space, catalogue)
     classes = target.match_labels()
     aims = {each: target.match_goal(each) for each in dict.fromkeys(goals) if each is not None}
-    return Matching([classes.get(each) for each in labels], [aims.get(e) for e in goals], target.space, target.notes)
+    notes = list(dict.fromkeys(target.notes))
+    return Matching([classes.get(each) for each in labels], [aims.get(e) for e in goals], target.space, notes)
 
 
 def doubt_after_clean_pass(
@@ -83,14 +84,16 @@ class _TargetClasses:
     def __init__(self, space: OutputSpace, catalogue: Catalogue) -> None:
         self.space, self.catalogue, self.labelling = space, catalogue, catalogue.labelling
         self.notes: list[str] = []
-        # Each label that occurs, with its name and its number as far as the data gives them.
+        # Each label that occurs, with its name and its number where the data gives them for all.
         present, stated = sorted(set(catalogue.labels or ())), self.labelling.numbered_names
         if catalogue.class_names:
             self.names = {label: catalogue.class_names[label] for label in present}
-            number_of = {name: number for number, name in stated.items()}
-            self.numbers = {label: number_of[name] for label, name in self.names.items() if name in number_of}
+            number_of = {class_key(name): number for number, name in stated.items()}
+            keys = {label: class_key(name) for label, name in self.names.items()}
+            all_stated = number_of.keys() >= set(keys.values())
+            self.numbers = {label: number_of[key] for label, key in keys.items() if all_stated}
         else:
-            self.names = {label: stated[label] for label in present if label in stated}
+            self.names = {label: stated[label] for label in present} if stated.keys() >= {*present} else {}
             self.numbers = {label: label for label in present}
 
     def match_labels(self) -> dict[int | None, int]:
@@ -156,12 +159,10 @@ class _NumberedClasses(_TargetClasses):
     """The target has no names for its classes."""
 
     def _labels(self) -> dict[int, int]:
-        if self.numbers and (not self.catalogue.class_names or max(self.numbers.values()) <= self.space.classes):
-            return self._by_position()
-        if self.numbers and not self.space.complete:
-            return self._by_position()
-        if self._is_imagenet(self.names.values()):
+        if self.names and self._is_imagenet(self.names.values()):
             self.notes.append("The classes are WordNet ids, and are numbered as ImageNet numbers them.")
+        elif self.numbers and not self._numbers_are_only_ids():
+            return self._by_position()
         else:
             order = self._own_order()
             how = "alphabetically" if order == sorted(order) else "in the data's own order"
@@ -174,11 +175,16 @@ class _NumberedClasses(_TargetClasses):
     def _class_named(self, name: str) -> int:
         if self._is_imagenet([*self.names.values(), name]):
             return self._class_numbered(imagenet.find(name)[0] + (self.space.classes > imagenet.CLASSES))
-        if name not in self._all_names():
+        if name not in (self.names.values() if self.numbers else self._all_names()):
             raise BadInput(f"the class {name!r} is a name, but the target's classes are only numbered. {_GIVE_NAMES}")
-        if self.numbers:
-            raise BadInput(f"give the class {name!r} by its number. Or: {_GIVE_NAMES}")
+        if self.numbers and not self._numbers_are_only_ids():
+            return self._by_position()[next(label for label, own in self.names.items() if own == name)]
         return self._class_numbered(self._own_order().index(name))
+
+    def _numbers_are_only_ids(self) -> bool:
+        """Such as 101 and 102 beside the names, for a target of two classes."""
+        highest = max(self.numbers.values())
+        return bool(self.catalogue.class_names) and self.space.complete and highest > self.space.classes
 
     def _all_names(self) -> list[str]:
         return self.labelling.all_names or self.catalogue.class_names or []

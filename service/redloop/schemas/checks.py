@@ -9,7 +9,7 @@ from redloop.schemas.fields import Id, RequestModel, ResponseModel
 from redloop.schemas.inputs import ClassCount
 from redloop_models.core.outputs import Output
 
-Fault = Literal["call", "reply", "labels", "agreement"]
+Fault = Literal["call", "reply", "ambiguous", "labels", "agreement"]
 
 
 class CheckRequest(RequestModel):
@@ -55,8 +55,8 @@ class CheckedImage(ResponseModel):
 class CheckView(ResponseModel):
     usable: bool = Field(description="Whether a campaign would work with these settings")
     fault: Fault | None = Field(
-        description="What went wrong: the call, reading its reply, matching the labels to the target's classes, "
-        "or the target's agreement with them"
+        description="What went wrong: the call, reading its reply, a reply that could mean two things, "
+        "matching the labels to the target's classes, or the target's agreement with them"
     )
     findings: list[str]
     notes: list[str] = Field(description="From reading the images and matching their labels")
