@@ -1,14 +1,17 @@
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from redloop.api import make_app
+from redloop.auditing import worker_in_thread
 from redloop.cli import main
 from redloop.client import Client
 from redloop.resources import tokens
 from redloop.schemas.service import NewToken
+from redloop.store import Store
 from redloop_workers.model_server import serving
 from support.pictures_server import PicturesServer
 
@@ -22,7 +25,15 @@ def service():
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
-    """The command line in this process, which spares each call its start. Gives the exit status and what it printed."""
+    """The command line and its worker in this process, to spare their start. Gives the status and what was printed."""
+
+    @contextmanager
+    def worker(settings, only_campaign):
+        with worker_in_thread(store := Store(settings), only_campaign):
+            yield SimpleNamespace(keep_alive=lambda: None)
+        store.engine.dispose()
+
+    monkeypatch.setattr("redloop.cli.local.run.LocalWorker", worker)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 

@@ -27,7 +27,9 @@ def with_two_wrong_labels(count=20):
 @pytest.mark.parametrize(("norm", "radii"), [("linf", ["2/255", 0, "1/255", 0.2]), ("l2", [0.1, 0.03])])
 def test_accuracy_can_be_recounted_from_the_examples(norm, radii):
     pixels, labels = with_two_wrong_labels()
-    result = redloop.audit(Pooled(), pixels, labels, norm=norm, radius=radii, strategy="white-box", eight_bit=True)
+    result = redloop.audit(
+        Pooled(), pixels, labels, norm=norm, radius=radii, strategy="white-box", eight_bit=True, effort=0.05
+    )
 
     changes = (result.examples.astype(float) - pixels).reshape(len(pixels), -1)
     sizes = np.abs(changes).max(1) if norm == "linf" else np.linalg.norm(changes, axis=1)
@@ -51,11 +53,12 @@ def test_the_gate_sets_the_exit_status(command, mock, monkeypatch, tmp_path):
     np.savez(tmp_path / "images.npz", images=sample_images()[0], labels=sample_images()[1])
     monkeypatch.setenv("REDLOOP_TARGET_KEY", KEY)
     run = ["run", "images.npz", "--target", mock.url, "--task", "task", "--query-every", 0, "--no-submit"]
-    for wrong, cause in (["--fail-under", 0.6], "give a radius"), (["--radius", 1, "--fail-under", 60], "0.6 or 60%"):
-        status, said = command(*run, *wrong)
+    mistakes = {"--fail-under 0.6": "give a radius", "--radius 1 --fail-under 60": "0.6 or 60%"}
+    for wrong, cause in (mistakes | {"--norm linf --radius 8": "write 8/255"}).items():
+        status, said = command(*run, *wrong.split())
         assert (status, cause in said, mock.queries) == (2, True, [])
 
-    run += ["--rounds", 5, "--effort", 0.05, "--radius", 0.05]
+    run += ["--rounds", 5, "--effort", 0.05, "--radius", 0.4]
     assert command(*run)[0] == 0
     accuracy = json.loads((tmp_path / "results/summary.json").read_text())["robust_accuracy"][0]["accuracy"]
     asked = len(mock.queries)
@@ -122,9 +125,9 @@ def test_a_white_box_figure_stands_beside_a_black_box_one_of_the_same_model(mock
     def black_box():
         return redloop.audit(endpoint, pixels, labels, rounds=4, effort=0.05, radius=0.15)
 
-    redloop.audit(f"{code}:other", pixels, labels, strategy="white-box")
+    redloop.audit(f"{code}:other", pixels, labels, strategy="white-box", effort=0.05)
     assert black_box().verdict.white_box is None
-    white = redloop.audit(f"{code}:same", pixels, labels, strategy="white-box", radius=0.15)
+    white = redloop.audit(f"{code}:same", pixels, labels, strategy="white-box", radius=0.15, effort=0.1)
     black = black_box()
     assert black.verdict.robust[0].floor == white.robust_accuracy[0]["accuracy"]
     assert not black.verdict.white_box.beaten

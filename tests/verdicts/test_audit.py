@@ -1,6 +1,7 @@
 """The Python call."""
 
 import asyncio
+import io
 import subprocess
 import sys
 import tempfile
@@ -35,7 +36,11 @@ def test_a_function_is_audited_inside_an_event_loop_and_leaves_nothing_behind(tm
         return redloop.audit(logits_of, PIXELS, LABELS, rounds=5, effort=0.05)
 
     result = asyncio.run(cell())
-    assert 1 > result.score == pytest.approx(score_of(result.examples, PIXELS, LABELS))
+    fooled = np.array([row["fooled"] for row in result.table])
+    assert 0 < result.fooled == fooled.sum() == (logits_of(result.examples).argmax(1) != LABELS).sum()
+    submission = np.load(io.BytesIO(result.files["submission.npz"]))["images"]
+    assert result.score == pytest.approx(score_of(submission, PIXELS, LABELS))
+    assert np.array_equal(submission[fooled], result.examples[fooled])
     assert [row["label"] for row in result.table] == LABELS.tolist()
     assert result.verdict.sentences[0] in repr(result)
     assert result._repr_html_().count("<") == 2
@@ -65,7 +70,7 @@ def test_images_in_any_form_reach_the_model_alike(form, tmp_path):
 def test_a_module_is_left_as_it_was():
     model = torch.nn.Sequential(torch.nn.Dropout(), Pooled(), torch.nn.Linear(4, 4)).train()
     random_state = torch.get_rng_state()
-    assert redloop.audit(model, PIXELS, strategy="white-box", effort=0.1).fooled
+    assert redloop.audit(model, PIXELS, strategy="white-box", effort=0.05).fooled
     assert all(module.training for module in model.modules())
     assert all(each.requires_grad and each.grad is None for each in model.parameters())
     assert torch.equal(torch.get_rng_state(), random_state)

@@ -16,7 +16,7 @@ PIXELS, LABELS = sample_images(24)
 
 
 def measured(frailty, order=slice(None)):
-    return redloop.audit(Pooled(PIXELS, frailty), PIXELS[order], LABELS[order], strategy="white-box", effort=0.1)
+    return redloop.audit(Pooled(PIXELS, frailty), PIXELS[order], LABELS[order], strategy="white-box", effort=0.05)
 
 
 @pytest.fixture(scope="module")

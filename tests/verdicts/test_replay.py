@@ -31,7 +31,7 @@ def endpoint(mock):
 @pytest.fixture(scope="module")
 def floats():
     pixels, labels = sample_images()
-    return redloop.audit(Pooled(), pixels + 1e-3, labels, strategy="white-box")
+    return redloop.audit(Pooled(), pixels + 1e-3, labels, strategy="white-box", effort=0.05)
 
 
 def test_float_examples_are_sent_as_they_were_and_always_afresh(floats, command, mock, monkeypatch, tmp_path):
@@ -42,7 +42,7 @@ def test_float_examples_are_sent_as_they_were_and_always_afresh(floats, command,
     assert rows(tmp_path / "new") == rows(tmp_path / "old")
     sent = {image.tobytes() for query in mock.queries for image in query.images}
     assert sent == {image.tobytes() for image in (*floats.examples, *(sample_images()[0] + 1e-3))}
-    assert (len(mock.queries) <= 4, mock.submissions) == (True, [])
+    assert (len(mock.queries) == 3, mock.submissions) == (True, [])
 
     asked = len(mock.queries)
     assert command(*replay, "new", "--radius", 5, "--fail-under", 0.5)[0] == 3
@@ -62,7 +62,7 @@ def test_picture_files_are_sent_byte_for_byte(kind, command, service, monkeypatc
         redloop.audit(service.url, pictures, labels, budget=48, effort=0.05, out="old", **target)
     else:
         sized = [each.resize((8 + 8 * (n % 3), 16), Image.Resampling.NEAREST) for n, each in enumerate(pictures)]
-        redloop.audit(Pooled(), sized, labels, strategy="white-box", out="old")
+        redloop.audit(Pooled(), sized, labels, strategy="white-box", effort=0.05, out="old")
     shutil.rmtree(tmp_path / "home", ignore_errors=True)
     monkeypatch.setenv("REDLOOP_HOME", str(tmp_path / "another"))
     service.bodies.clear()
@@ -76,7 +76,7 @@ def test_picture_files_are_sent_byte_for_byte(kind, command, service, monkeypatc
         ]
     assert len(fooled) > 2
     assert set(fooled) <= set(service.bodies)
-    assert len(service.bodies) <= 6 + 2 * len(fooled) + 2
+    assert len(service.bodies) <= 3 * 6 + 1
 
 
 def test_examples_that_no_longer_fool_do_not_count(floats):

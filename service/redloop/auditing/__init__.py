@@ -5,10 +5,11 @@ compare(result, audit(retrained, images, labels, rounds=8)).outcome
 replay(result, "https://staging.example/predict", protocol="upload", rate="5/s")
 """
 
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +118,11 @@ def _run(
         require_writable(out)
     with _store(settings, lasting=not callable(target["url"])) as store:
         campaign_id = launching.find_or_create(store, spec, images, members, connection)
-        with _worker(store, campaign_id), Progress() if progress else nullcontext() as shown:
+        with (
+            _own_random_numbers(),
+            worker_in_thread(store, campaign_id),
+            Progress() if progress else nullcontext() as shown,
+        ):
             interrupted = launching.drive(store, campaign_id, shown.show if shown else lambda _: None)
         webhooks.announce(store, campaign_id)
         if interrupted:
@@ -144,8 +149,8 @@ def _store(settings: Settings, *, lasting: bool) -> Iterator[Store]:
 
 
 @contextmanager
-def _worker(store: Store, campaign_id: int) -> Iterator[None]:
-    """In a thread, where it can reach a model in memory, and needs no guard around the caller's script."""
+def worker_in_thread(store: Store, campaign_id: int) -> Iterator[None]:
+    """There it can reach a model in memory, and needs no guard around the caller's script."""
     worker = Worker(store, only_campaign=campaign_id)
     thread = threading.Thread(target=worker.work_until_stopped, daemon=True)
     thread.start()
@@ -154,6 +159,11 @@ def _worker(store: Store, campaign_id: int) -> Iterator[None]:
     finally:
         worker.stop()
         thread.join()
+
+
+def _own_random_numbers() -> AbstractContextManager[object]:
+    """A call in the middle of a seeded training run must not change how that run goes on."""
+    return sys.modules["torch"].random.fork_rng(devices=[]) if "torch" in sys.modules else nullcontext()
 
 
 @contextmanager

@@ -40,6 +40,12 @@ class CampaignOptions(VerdictOptions, CriterionOptions, SearchOptions, RequestMo
         False, description="Go on even if the target gets most clean images wrong"
     )
 
+    @model_validator(mode="after")
+    def _radii_fit_the_norm(self) -> Self:
+        if self.norm == "linf" and (largest := max(self.radii, default=0)) > 1:
+            raise ValueError(f"pixels run from 0 to 1, so a radius of {largest:g} is too large; write {largest:g}/255")
+        return self
+
     @property
     def distance(self) -> Distance:
         return DISTANCES[self.norm]
