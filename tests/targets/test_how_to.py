@@ -1,19 +1,22 @@
 """Runs the commands of docs/targets.md, each against its kind of server."""
 
 import base64
-import io
 import json
 import re
 import shlex
+import sys
 import zipfile
 from pathlib import Path
 
+import httpx
 import numpy as np
 import onnx
+import psutil
 import pytest
 from PIL import Image
 
 from support.driving import redloop, wait_for
+from support.endpoint import NAMES, Endpoint, decoded, top_three
 from support.servers import Daemon, free_port, listening, missing
 from support.target import KEY, WEIGHTS, logits_of, sample_images, score_of
 
@@ -21,19 +24,40 @@ CHECKOUT = Path(__file__).parents[2]
 SECTIONS = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (CHECKOUT / "docs/targets.md").read_text(), re.M | re.S))
 
 
+def start_interop(script, *ports, folder, variables=()):
+    # Installed beside the Python that runs the tests, or else in the checkout's own environment.
+    places = [Path(sys.prefix) / "interop/bin/python", CHECKOUT / ".venv/interop/bin/python"]
+    python = next(filter(Path.exists, places), None) or missing("scripts/install-interop installs the real servers")
+    np.save(folder / "weights.npy", WEIGHTS)
+    command = ["env", *variables, python, Path(__file__).with_name("interop") / script, "weights.npy", *map(str, ports)]
+    return Daemon(command, ports[-1], folder)
+
+
 @pytest.fixture(scope="module")
 def real_servers(tmp_path_factory):
-    python, folder = CHECKOUT / ".venv/interop/bin/python", tmp_path_factory.mktemp("interop")
-    if not python.exists():
-        missing("KServe and MLflow are not installed; scripts/install-interop does that")
-    np.save(folder / "weights.npy", WEIGHTS)
-    kserve, mlflow = free_port(), free_port()
-    script = Path(__file__).with_name("interop") / "serve.py"
-    command = ["env", "MLFLOW_DISABLE_TELEMETRY=true", python, script, "weights.npy", str(kserve), str(mlflow)]
-    servers = Daemon(command, mlflow, folder)
+    kserve, mlflow, folder = free_port(), free_port(), tmp_path_factory.mktemp("interop")
+    servers = start_interop("serve.py", kserve, mlflow, folder=folder, variables=["MLFLOW_DISABLE_TELEMETRY=true"])
     wait_for(lambda: listening(kserve))
     yield {":8080": f":{kserve}", ":8501": f":{kserve}", ":5000": f":{mlflow}"}
     servers.stop()
+
+
+@pytest.fixture
+def litserve(tmp_path):
+    server = start_interop("one_picture.py", free_port(), folder=tmp_path, variables=[f"LIT_SERVER_API_KEY={KEY}"])
+    try:
+        wait_for(
+            lambda: (
+                httpx.get(
+                    f"http://127.0.0.1:{server.port}/health", headers={"X-API-Key": KEY}, trust_env=False, timeout=60
+                ).is_success
+            )
+        )
+        yield {":8000": f":{server.port}"}
+    finally:
+        for process in psutil.Process(int((tmp_path / "pid").read_text())).children(recursive=True):
+            process.kill()
+        server.stop()
 
 
 @pytest.fixture
@@ -41,28 +65,60 @@ def follow(tmp_path):
     """Runs a section's commands, checks each campaign against the model itself, and returns the last summary."""
     pixels, labels = sample_images()
     np.savez(tmp_path / "images.npz", images=pixels, labels=labels)
+    for position, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+        (folder := tmp_path / "photos" / NAMES[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rint(255 * image).astype(np.uint8).transpose(1, 2, 0)).save(folder / f"{position}.png")
 
-    def follow(section, replacements):
-        text = SECTIONS[section].replace("\\\n", "")
+    def follow(section, replacements, key=KEY):
+        text, summary = SECTIONS[section].replace("\\\n", ""), None
         for old, new in replacements.items():
             text = text.replace(old, new)
-        for toml in re.findall(r"```toml\n(.*?)```", text, re.S):
-            (tmp_path / "campaign.toml").write_text(toml)
+        for language, name in (("toml", "campaign.toml"), ("curl", "predict.curl")):
+            for content in re.findall(f"```{language}\n(.*?)```", text, re.S):
+                (tmp_path / name).write_text(content)
         for line in re.findall(r"^redloop (.*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)), re.M):
             words = shlex.split(re.sub(r"-every \ds", "-every 0.01s", line))
             brief = ["--rounds", 6, "--effort", 0.05, "--query-every", 0] if words[0] == "run" else []
-            result = redloop(*words, *brief, home=tmp_path / "home", cwd=tmp_path, target_key=KEY)
+            result = redloop(*words, *brief, home=tmp_path / "home", cwd=tmp_path, target_key=key or "")
             assert result.returncode == 0, result.stdout + result.stderr
             if not brief:
-                assert "agrees with 8 of 8 labels" in result.stdout
+                agreeing, checked = map(int, re.search(r"agrees with (\d) of (\d) labels", result.stdout).groups())
+                assert agreeing == checked >= 5 or "jpeg" in line  # which blurs pictures of noise
                 continue
             summary = json.loads((tmp_path / "results/summary.json").read_text())
-            examples = np.load(tmp_path / "results/submission.npz")["images"]
-            assert (summary["query_outcomes"], summary["already_wrong"]) == ({"answered": 6}, 0)
-            assert 1 > summary["score"] == pytest.approx(score_of(examples, pixels, labels))
+            assert (list(summary["query_outcomes"]), summary["already_wrong"]) == (["answered"], 0)
+            if "images.npz" in text:
+                examples = np.load(tmp_path / "results/submission.npz")["images"]
+                assert 1 > summary["score"] == pytest.approx(score_of(examples, pixels, labels))
         return summary
 
     return follow
+
+
+def test_from_a_curl_line_against_litserve(follow, litserve, tmp_path):
+    summary = follow("Start from a curl line", litserve | {"'X-API-Key: YOUR_KEY'": f"'X-API-Key: {KEY}'"}, key=None)
+    with zipfile.ZipFile(tmp_path / "results/examples.zip") as archive:
+        examples = np.array([decoded(archive.read(name)) for name in archive.namelist()])
+    labels = np.sort(sample_images()[1])  # the folders' order
+    assert summary["output"] == "top-k"
+    assert (logits_of(examples).argmax(1) != labels).sum() >= summary["fooled"] > 0
+    written = [path for folder in ("home", "results") for path in (tmp_path / folder).rglob("*") if path.is_file()]
+    assert not [path for path in written if KEY.encode() in path.read_bytes()]
+
+
+def test_one_picture_a_request(follow):
+    with Endpoint() as endpoint:
+        follow("One picture a request", {"http://127.0.0.1:9000": endpoint.url})
+    kinds = {heard.path: heard.headers.get_content_type() for heard in endpoint.heard}
+    assert kinds == {"/predict": "multipart/form-data", "/raw": "image/jpeg", "/annotate": "application/json"}
+
+
+def test_oauth(follow):
+    with Endpoint(
+        lambda heard: {"access_token": "granted"} if heard.path == "/token" else top_three(heard)
+    ) as endpoint:
+        follow("Keys and certificates", {"http://127.0.0.1:9000": endpoint.url})
+    assert [heard.headers["Authorization"] for heard in endpoint.heard[1:]] == ["Bearer granted"] * 5
 
 
 def test_competition(follow, mock):
@@ -83,24 +139,20 @@ def test_real_servers(follow, real_servers, section, output):
     assert (summary["output"], summary["submissions"]) == (output, 0)
 
 
-def from_png(content):
-    return np.asarray(Image.open(io.BytesIO(content))).transpose(2, 0, 1) / 255
-
-
 def test_json_with_top_k_and_pngs_that_still_fool_when_read_back(follow, mock, tmp_path):
     def classify(body):
-        images = np.array([from_png(base64.b64decode(text)) for text in body["data"]["images"]])
+        images = np.array([decoded(base64.b64decode(text)) for text in body["data"]["images"]])
         ranked = [
             sorted(zip(row, ["cat", "dog", "fox", "owl"], strict=True))[:1:-1] for row in logits_of(images).tolist()
         ]
         return images, {"result": {"top": [[{"label": name, "score": score} for score, name in row] for row in ranked]}}
 
     mock.routes["/classify"] = classify
-    summary = follow("Any JSON endpoint", {"http://127.0.0.1:9000": mock.url})
+    summary = follow("A batch in JSON", {"http://127.0.0.1:9000": mock.url})
     assert (summary["output"], summary["eight_bit"]) == ("top-k", True)
     assert mock.queries[0].headers["Authorization"] == f"Token {KEY}"
     with zipfile.ZipFile(tmp_path / "results/examples.zip") as archive:
-        examples = np.array([from_png(archive.read(name)) for name in archive.namelist()])
+        examples = np.array([decoded(archive.read(name)) for name in archive.namelist()])
     assert (logits_of(examples).argmax(1) != sample_images()[1]).sum() == summary["fooled"]
 
 

@@ -18,7 +18,7 @@ from redloop.protocols.template import BASE64, DATA_URL, rewrite_texts
 from redloop.schemas.access import TRANSPORT_HEADERS
 from redloop.schemas.fields import http_url
 from redloop.schemas.pairs import FIELDS, HEADERS
-from redloop.schemas.secrets import KEY, is_secret_name
+from redloop.schemas.secrets import KEY, Replace, is_secret_name
 
 ReadFile = Callable[[str], str]
 NamedValues = list[tuple[str, str]]
@@ -56,6 +56,7 @@ _PICTURE_FIELD = re.compile(r"image|img|photo|picture|b64|base64|^(content|data|
 _STAND_IN = re.compile(
     r"\$\{?[A-Za-z_]\w*\}?|\$\(.*\)|%\w+%|<.*>|\{\{?\w+\}?\}|(?i:your[_ -].*)|(?:[A-Z]+_)*(?:KEY|TOKEN)"
 )
+_VARIABLE = re.compile(r"(?<!\w)\$[{(A-Z]")
 _MODEL_ROUTES = {
     "oip": r"(.*)/v2/models/([^/]+)(?:/versions/([^/]+))?/infer",
     "tfserving": r"(.*)/v1/models/([^/]+)(?:/versions/([^/]+))?:predict",
@@ -148,12 +149,24 @@ def _query(line: argparse.Namespace, read_file: ReadFile | None) -> CurlReading:
 
     _find_key(line, reading, headers, params)
     for name, pairs, kind in (("headers", headers, HEADERS), ("params", params, FIELDS)):
-        if variable := next((field for field, value in pairs if re.search(r"\$[{(A-Z]", value)), None):
-            raise ValueError(f"{one_line(variable, 40)} has a variable; write its value out")
         if pairs:
-            settings[name] = [kind.join(*pair) for pair in pairs]
+            settings[name] = [kind.join(field, _written_out(field, value)) for field, value in pairs]
+    _rewrite_body(settings, _written_out)
     _connection(line, reading, read_file)
     return reading
+
+
+def _written_out(name: str, text: str) -> str:
+    if _VARIABLE.search(text):
+        raise ValueError(f"{one_line(name, 40)} has a variable; write its value out")
+    return text
+
+
+def _rewrite_body(settings: dict[str, Any], replace: Replace) -> None:
+    if "form" in settings:
+        settings["form"] = FIELDS.rewrite(settings["form"], replace)
+    if "template" in settings:
+        settings["template"] = json.dumps(rewrite_texts(json.loads(settings["template"]), replace), ensure_ascii=False)
 
 
 def _bare(line: argparse.Namespace) -> str:
@@ -246,7 +259,7 @@ def _find_key(line: argparse.Namespace, reading: CurlReading, headers: NamedValu
     if login := _login(line):
         name, _, password = login.partition(":")
         if password:
-            settings["username"] = name
+            settings["username"] = _written_out("its login", name)
         elif login.endswith(":") and not _STAND_IN.fullmatch(name):  # the key is the name
             settings["auth_header"], password = "Authorization: Basic", base64.b64encode(login.encode()).decode()
         else:
@@ -268,7 +281,7 @@ def _find_key(line: argparse.Namespace, reading: CurlReading, headers: NamedValu
 
 
 def _key_in_body(reading: CurlReading) -> None:
-    settings, taken = reading.settings, []
+    taken: list[str] = []
 
     def take(name: str, text: str) -> str:
         if taken or not is_secret_name(name):
@@ -277,10 +290,7 @@ def _key_in_body(reading: CurlReading) -> None:
         reading.take_key(text)
         return KEY
 
-    if "form" in settings:
-        settings["form"] = FIELDS.rewrite(settings["form"], take)
-    if "template" in settings:
-        settings["template"] = json.dumps(rewrite_texts(json.loads(settings["template"]), take), ensure_ascii=False)
+    _rewrite_body(reading.settings, take)
 
 
 def _login(line: argparse.Namespace) -> str | None:
@@ -315,8 +325,7 @@ def _oauth(line: argparse.Namespace, reading: CurlReading) -> None:
     fields = from_json(body) if body.startswith("{") else dict(parse_qsl(body) + FIELDS.split(line.form))
     name, _, secret = (_login(line) or "").partition(":")
     given = {"client_id": name} | {name: fields[name] for name in ("client_id", "scope", "audience") if name in fields}
-    if _STAND_IN.fullmatch(str(given["client_id"])):
-        raise ValueError("client_id has a variable; write its value out")
+    _written_out("client_id", str(given["client_id"]))
     reading.settings |= given | {"token_url": _bare(line)}
     reading.key, reading.notes = None, [note for note in reading.notes if "stand-in" not in note]
     reading.take_key(str(fields.get("client_secret", secret)) or KEY)

@@ -22,6 +22,9 @@ def logits(images):
 
 
 class Served(kserve.Model):
+    def get_input_types(self):
+        return [{"name": "pixels", "datatype": "FP32", "shape": [-1, 3, 8, 8]}]
+
     def predict(self, payload, headers=None):
         if isinstance(payload, dict):  # v1: channels last, 0 to 255, and probabilities, as Keras models go
             odds = np.exp(logits(np.array(payload["instances"]).transpose(0, 3, 1, 2) / 255))
