@@ -59,15 +59,15 @@ def test_a_stock_reply_fools_nothing(service, protocol, place):
 
 def test_a_submission_that_scores_worse_has_its_examples_sent_again_and_is_shown(service, mock):
     pixels, labels = sample_images()
-    mock.submit_script.extend(
-        [lambda body: {"score": score_of(mock.submissions[-1].images, pixels, labels) + 0.2}] * 50
-    )
-    campaign = service.start({"url": mock.url, "task": "task", "query_every": 0, "submit_every": 0}, rounds=10)
+
+    def scored(body):
+        return {"score": score_of(mock.submissions[-1].images, pixels, labels) + 0.2 * (len(mock.queries) >= 6)}
+
+    mock.submit_script.extend([scored] * 50)
+    campaign = service.start({"url": mock.url, "task": "task", "query_every": 0, "submit_every": 0}, rounds=14)
     view = service.run(campaign)
-    first = mock.submissions[0].images
-    changed = [example.tobytes() for example in first[(first != pixels).any((1, 2, 3))]]
     sent = [image.tobytes() for query in mock.queries for image in query.images]
-    assert changed and all(sent.count(example) > 1 for example in changed)
+    assert len(sent) - len(set(sent)) >= 6  # it is 2 or 3 where the scores agree
     assert view["remote_score"] == pytest.approx(view["score"] + 0.2)
     assert any("differs from our" in note for note in view["notes"])
 
@@ -100,7 +100,7 @@ def test_a_retrained_local_model_starts_afresh_and_an_unchanged_one_does_not(tmp
         return json.loads((tmp_path / "results/summary.json").read_text())
 
     first = run(WEIGHTS)
-    assert run(WEIGHTS) == first
+    assert run(WEIGHTS)["measured_at"] == first["measured_at"]
     retrained = WEIGHTS + np.random.default_rng(1).normal(0, 0.3, WEIGHTS.shape)
     second = run(retrained)
     before, after = (

@@ -17,7 +17,11 @@ def plan_round(
     """The slots that the core fills itself, which go first, and the strategy's plan for the rest."""
     clean = np.flatnonzero(~history.answered)[: history.allowance.slots].tolist()
     checks, free = plan_checks(history, history.allowance.slots - len(clean))
-    starts = np.flatnonzero(history.has_start & history.open)[:free].tolist()
+    waiting, allowance = np.flatnonzero(history.has_start & history.open), history.allowance
+    is_roomy = free + len(checks) == allowance.slots - len(clean) and allowance.after(allowance.slots)
+    if len(waiting) > free and is_roomy and not (history.target.doubted or history.target.resumed):
+        checks, free = [], free + len(checks)  # the starts' confirmations will show whether the target is steady
+    starts = waiting[:free].tolist()
     # So that the strategy begins from what the starts bring.
     if free and not starts and history.open.any():
         plan = strategy.plan(history, state, free, progress)

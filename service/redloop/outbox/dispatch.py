@@ -41,7 +41,7 @@ class NoToken(RedloopError):
 
     def __init__(self, reply: Reply) -> None:
         self.outcome, detail = outcomes.classify(reply)
-        super().__init__(f"No OAuth token could be had: {detail or 'the reply holds none'}")
+        super().__init__(f"No OAuth token could be had: {reply.error or detail}")
 
 
 @dataclass(frozen=True, kw_only=True)

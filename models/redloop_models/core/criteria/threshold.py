@@ -86,7 +86,8 @@ class Threshold(Criterion):
             return int(self.score)
         if column is None and (space.complete or space.kind == "tags"):
             known = ", ".join(space.names[:10]) or f"the numbers 0 to {space.classes - 1}"
-            raise ValueError(f"threshold names the score {self.score!r}, but the target's scores are {known}")
+            hint = "" if space.complete else ". If it is listed only when it fires, put a picture that has it first"
+            raise ValueError(f"threshold names the score {self.score!r}, but the target's scores are {known}{hint}")
         return column
 
 
