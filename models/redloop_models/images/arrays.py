@@ -34,7 +34,7 @@ def read_arrays(arrays: Arrays, options: ReadOptions) -> ImageSet:
     check_size(kept, options.channels or channels, *size[::-1])
 
     numbered = number_classes(_labels(arrays, roles, count), options.first_label) if roles.labels else None
-    labels = numbered and numbered.labels
+    labels = numbered.labels if numbered else None
     ids, names = _ids(arrays[roles.ids].read(None) if roles.ids else None, count)
     chosen = sampled(range(count), labels, options)[: options.limit]
     images = stored.read(None if len(chosen) == count else chosen)

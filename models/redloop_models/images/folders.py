@@ -32,8 +32,9 @@ def read_folder(listing: Listing, options: ReadOptions) -> ImageSet:
         has = f", only {some(sorted(listing.others))}" if listing.others else ""
         raise BadImages(f"there are no pictures in it ({', '.join(SUFFIXES[:3])} and the like){has}")
     found = label_pictures(listing, options)
-    numbered = found.labels and number_classes(found.labels, options.first_label)
-    labels, paths = numbered and numbered.labels, [picture.name for picture in found.pictures]
+    numbered = number_classes(found.labels, options.first_label) if found.labels else None
+    labels = numbered.labels if numbered else None
+    paths = [picture.name for picture in found.pictures]
     positions = {paths[position]: position for position in sampled(paths, labels, options)}
     check_count(min(len(positions), options.limit or len(positions)))
     names = in_natural_order(positions)[: options.limit]

@@ -90,7 +90,7 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
     ordered = []
     for key in sorted(alike):  # type: ignore[type-var]
         same = alike[key]
-        ordered += same if len(same) == 1 else sorted(same, key=lambda name: (_natural(name.split("/")), name))
+        ordered += same if len(same) == 1 else sorted(same, key=lambda name: _natural(name.split("/")))
     return ordered
 
 

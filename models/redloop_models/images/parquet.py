@@ -50,8 +50,8 @@ def read_parquet(files: Files, options: ReadOptions) -> ImageSet:
     total = sum(shard.rows for shard in shards)
     check_count(min(total, options.sample or total, options.limit or total))
     written, label_notes = _labels(shards)
-    numbered = written and number_classes(written, options.first_label)
-    labels = numbered and numbered.labels
+    numbered = number_classes(written, options.first_label) if written else None
+    labels = numbered.labels if numbered else None
     chosen = sampled(range(total), labels, options)[: options.limit]
     with tempfile.TemporaryFile() as spool:
         pictures = list(_extract(shards, chosen, spool))

@@ -59,7 +59,9 @@ class PictureIndex:
             shared = next((at for at, (left, right) in enumerate(pairs) if left != right), len(pairs))
             if shared < len(pairs) and _splits(wanted) and _splits(own) and not _splits(wanted) & _splits(own):
                 continue
-            fits[shared == len(pairs), 2 * shared + (path == folder + cell)].append(path)
+            fits[
+                shared == len(pairs), 4 * shared + 2 * (path == folder + cell) + f"/{path}".endswith(f"/{cell}")
+            ].append(path)
         return max(fits.items(), default=((0, 0), []))
 
     def _named(self, name: str) -> list[str]:
