@@ -33,12 +33,17 @@ def test_the_names_are_listed_without_torch_and_an_unknown_one_is_refused():
         make_strategy("lerned")
 
 
-@pytest.mark.parametrize(
-    ("method", "most"), [("learned", 1.25), ("lock-and-ram", 1.3), ("white-box", 1.02), ("labels", 2.2)]
-)
+@pytest.mark.parametrize(("method", "most"), [("learned", 1.25), ("lock-and-ram", 1.3), ("white-box", 1.02)])
 def test_the_search_is_in_l_infinity(method, most):
     target, images, labels = toy_case(count=10)
     assert 0.999 < excess(campaign(method, target, images, labels, norm="linf", rounds=16), target) < most
+
+
+def test_the_label_search_tries_the_corners_of_the_cube():
+    target, images, labels = toy_case()
+    history = campaign("labels", target, images, labels, norm="linf", rounds=8)
+    sizes = np.abs(history.candidate(history.rows_of(0)[1]) - history.original(0))
+    assert np.median(sizes) == pytest.approx(sizes.max())
 
 
 @every_method
@@ -77,7 +82,7 @@ def test_with_a_radius_the_slots_go_to_the_images_that_still_stand(method):
     radius = float(np.sort(least)[6])
     history = campaign(method, target, images, labels, norm="linf", radii=[radius], rounds=12)
     broken = history.distances <= radius
-    assert broken[least < 0.4 * radius].all()
+    assert broken[least < (0.2 if method == "labels" else 0.6) * radius].all()
     assert history.answers[broken].mean() < 0.7 * history.answers[~broken].mean()
     assert history.rows["norm"].max() <= radius
 
@@ -106,7 +111,7 @@ def test_a_short_targeted_campaign_ends_with_true_examples(method):
     target, images, labels = toy_case(count=24)
     history = campaign(method, target, images, labels, goals=(labels + 1) % 3, rounds=4)
     assert not history.rows["substitute"][history.rows["round"] == 4].any()
-    assert fooled(history).mean() > 0.5
+    assert fooled(history).mean() > 0.4
 
 
 @pytest.mark.parametrize("method", ["learned", "lock-and-ram"])

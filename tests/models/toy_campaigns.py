@@ -14,7 +14,7 @@ from redloop_models.core.distances import L2
 from redloop_models.core.history import Pin, Task
 from redloop_models.core.local import LocalCampaign
 from redloop_models.core.pictures import Medium
-from redloop_models.strategies import run_locally
+from redloop_models.strategies import Strategy, run_locally
 from redloop_models.strategies.local import answering
 from redloop_models.surrogates import Surrogate
 
@@ -63,7 +63,7 @@ def coarse_surrogate(*extra_layers):
     return Surrogate("coarse", body, nn.Linear(12, 7), size=(6, 6))
 
 
-class Stored:
+class Stored(Strategy):
     """Builds the strategy anew for every call, and passes its state through safetensors."""
 
     def __init__(self, build):

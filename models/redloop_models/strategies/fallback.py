@@ -26,12 +26,15 @@ class Donors:
         history, original = self._history, self._history.original(image)
         places, pixels = self._of_shape(original.shape)
         margins = history.task.criterion.margins(self._scores[places], np.full(len(places), history.references[image]))
-        fooling = np.flatnonzero(margins > np.maximum(history.rows["float_noise"][self._rows[places]], history.noise))
+        records = history.rows[self._rows[places]]
+        # A blend with a changed picture of the image's own class would not be recognised as a substitute.
+        foreign = history.labels[records["image"]] != history.labels[image]
+        fooling = np.flatnonzero(foreign & (margins > np.maximum(records["float_noise"], history.noise)))
         short = max(-history.rows["margin"][history.rows_of(image)[0]], 1e-9)
         distances = np.linalg.norm((pixels[fooling] - original).reshape(len(fooling), original.size), axis=1)
         crossings = distances * short / (short + margins[fooling])
         if history.labels_only:  # a changed picture is barely across the boundary, which a label does not show
-            crossings *= 1 + (history.rows["norm"][self._rows[places[fooling]]] > 0)
+            crossings *= 1 + (records["norm"][fooling] > 0)
         return pixels[fooling[crossings.argsort()[:count]]]
 
     @cached_property
@@ -62,11 +65,6 @@ def best_rows(history: History, images: int | slice | np.ndarray = slice(None)) 
     return np.where(history.best_row[images] >= 0, history.best_row[images], history.substitute_row[images])
 
 
-def best_norms(history: History) -> np.ndarray:
-    rows = best_rows(history)
-    return np.where(rows < 0, np.inf, history.rows["norm"][rows])
-
-
 def best_change(history: History, image: int) -> np.ndarray:
     row, original = int(best_rows(history, image)), history.original(image)
     return np.zeros_like(original) if row < 0 else history.candidate(row) - original
@@ -95,7 +93,8 @@ def blend(history: History, image: int, donor: np.ndarray, failures: int, turns_
     change = donor - history.original(image)
     if not failures or is_last(turns_left):
         return own_share(history, image, _NEARLY_HALF * change)
-    return (1 - (1 - _NEARLY_HALF) / 2 ** min(failures + 2 * is_last(turns_left - 1), 8)) * change
+    # Before the last turn it must be sure, so that the image has something to report.
+    return change if is_last(turns_left - 1) else (1 - (1 - _NEARLY_HALF) / 2 ** min(failures, 8)) * change
 
 
 def is_last(turns_left: float) -> bool:

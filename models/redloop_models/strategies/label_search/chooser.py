@@ -45,17 +45,21 @@ class Chooser:
         row, last = int(history.substitute_row[image]), is_last(self._turns_left)
         if first and late >= 0 and row < 0 and len(donors) and not (last and late):
             return blend(history, image, donors[0], late, self._turns_left)
-        change = self._most_promising(image, reach, donors, generator, first=first)
-        # A substitute is shortened too, in every other turn.
-        if np.isfinite(history.best_norm[image]) or (row >= 0 and late % 2 and not last):
-            return change
-        return own_share(history, image, change)
+        best = self._scene.best[self._scene.places(np.array([image]))]
+        if np.isfinite(history.best_norm[image]):
+            return self._most_promising(image, reach, best, donors, generator, first=first)
+        # Turns that shorten a substitute alternate with turns that owe nothing to it.
+        if row >= 0 and late % 2 and not last:
+            reach = min(reach, float(history.rows["norm"][row]))
+            return self._most_promising(image, reach, best, donors, generator, first=first)
+        donors = donors[:0] if late >= 0 else donors
+        return own_share(history, image, self._most_promising(image, reach, 0 * best, donors, generator, first=False))
 
     def _most_promising(
-        self, image: int, reach: float, donors: np.ndarray, generator: torch.Generator, *, first: bool
+        self, image: int, reach: float, best: Tensor, donors: np.ndarray, generator: torch.Generator, *, first: bool
     ) -> np.ndarray:
         place = int(self._scene.places(np.array([image])))
-        original, best = self._scene.originals[place], self._scene.best[place, None]
+        original = self._scene.originals[place]
         downhill = self._boundary.downhill(place).view(-1, *self._small_hints.shape[1:])
         downhill = interpolate(downhill, original.shape[1:], mode="bilinear")
         leads = torch.cat([torch.from_numpy(donors) - original, downhill, self._hints[place, None]])

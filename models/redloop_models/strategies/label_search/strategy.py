@@ -11,7 +11,6 @@ from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.solvers import minimum_norm
 from redloop_models.strategies import spending
 from redloop_models.strategies.base import TorchStrategy
-from redloop_models.strategies.fallback import best_norms
 from redloop_models.strategies.label_search.boundary import TYPICAL_DISTANCE
 from redloop_models.strategies.label_search.chooser import Chooser
 from redloop_models.strategies.label_search.scene import Scene
@@ -28,9 +27,9 @@ class LabelSearch(TorchStrategy):
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         slots, images = spending.round_size(history, slots), np.flatnonzero(spending.deserving(history))
-        best, fooled, aim = best_norms(history), np.isfinite(history.best_norm), spending.aims(history)
+        fooled, aim = np.isfinite(history.best_norm), spending.aims(history)
         growing = history.diagonals * (TYPICAL_DISTANCE * _GROWTH ** history.answers.clip(max=20)).clip(max=1)
-        reach = np.where(np.isfinite(aim) & (aim > 0), aim, np.where(np.isfinite(best), best, growing))
+        reach = np.where(np.isfinite(aim) & (aim > 0), aim, np.where(fooled, history.best_norm, growing))
 
         # Far images gain most from a slot, and each slot gains less than the one before.
         turn = np.arange(_MOST_SLOTS if history.allowance.rounds is None else max(_MOST_SLOTS, slots // len(fooled)))

@@ -63,7 +63,7 @@ class Memory:
             each.name: TensorCache(partial(self._features, each), [each.head.in_features], device)
             for each in self.surrogates
         }
-        self.predictions: dict[tuple[int, ...], TensorCache] = {}  # of one edition of the committee
+        self.predictions: dict[tuple[float, ...], TensorCache] = {}  # of one edition of the committee
         self.heartbeat: Callable[[], None] = lambda: None
 
     def _features(self, surrogate: Surrogate, rows: list[int]) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from redloop_models.core.history import History
 
 _SHORT_CAMPAIGN = 2400  # answers. Up to here a round gets its full computation, however fast the target
+_LONG_CAMPAIGN = 8000  # from here, a target that hardly makes it wait gets the quick pace
 _FULL_SECONDS = 0.04  # of CPU an answer, roughly, at the full pace
 _TURNS = 24  # that an image needs at least, however many slots each has
 
@@ -25,22 +26,19 @@ class Pace:
     @classmethod
     def of(cls, history: History, effort: float) -> Self:
         allowance = history.allowance
-        waiting = allowance.seconds / allowance.width / _FULL_SECONDS
-        means = max(waiting, min(_SHORT_CAMPAIGN / allowance.total, 1))
-        if means * effort**0.5 >= 0.5 or means >= 0.5:
-            training = effort * (min(means, 1) if means < 4 else min(means / 4, 4))
+        waiting, brevity = allowance.seconds / allowance.width / _FULL_SECONDS, _SHORT_CAMPAIGN / allowance.total
+        if max(2 * waiting, _LONG_CAMPAIGN / allowance.total) * max(effort, 1) > 1:
+            # A long wait is worth more training, but only as far as that leaves most of the wait free.
+            training = effort * max(min(max(waiting, brevity), 1), min(waiting / 4, 4))
             return cls(training=training, study_gap=0, rivals=(5, 2, 2, 1, 1, 1, 1), least_burst=1, burst_share=1 / 32)
         each = allowance.total // len(history.open)
         return cls(
-            training=effort * float(np.clip(allowance.total / 60_000, 0.2, 1)),
-            study_gap=GAP,
+            training=effort * float(np.clip(allowance.total / 60_000, 0.3, 1)),
+            study_gap=0.5,
             rivals=(3, 2, 1, 1, 1) if each > 2 * _TURNS else (2, 1, 1, 1),
             least_burst=int(np.clip(each // _TURNS, 1, 6)),
-            burst_share=BS,
+            burst_share=1 / 6,
         )
 
     def burst(self, answers: float) -> int:
         return max(int(answers * self.burst_share), self.least_burst)
-
-
-GAP, BS = 0.5, 1 / 6

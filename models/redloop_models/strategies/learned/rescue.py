@@ -8,6 +8,7 @@ from redloop_models.solvers.problem import contest
 from redloop_models.strategies.fallback import Donors, bisect, blend, is_last, own_share
 
 _FAR, _NO_BETTER = 0.5, 0.98  # the model's solution, as a share of the best example. Between these it is trusted
+_PATIENCE = 4  # misses in a row
 _WORTHWHILE = 0.85  # the most of a change that a bisection may keep
 
 
@@ -49,12 +50,11 @@ def _for_unfooled(
 
 def _for_fooled(history: History, image: int, attack: np.ndarray, *, last: bool) -> np.ndarray:
     misses, ratio = history.standings[image].misses, history.task.distance.measure(attack) / history.best_norm[image]
-    if not misses or _FAR < ratio < _NO_BETTER:
+    trusted = _FAR < ratio < _NO_BETTER and (last or misses < _PATIENCE)
+    if trusted or not misses or (misses % 2 and not last):
         return attack
     change, share = bisect(history, image, int(history.best_row[image]))
-    if ratio >= _NO_BETTER:
-        return change if share < _WORTHWHILE and misses % 2 else attack
-    if misses % 2 and not last:
-        return attack
-    # Where the best example already rests on the boundary, part of it may still carry the model's attack across.
-    return change if share < _WORTHWHILE else 0.6 * change + attack
+    if share < _WORTHWHILE:
+        return change
+    # The best example rests on the boundary, but part of it may still carry the model's attack across.
+    return 0.6 * change + attack if ratio < _FAR else attack

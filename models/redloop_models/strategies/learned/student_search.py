@@ -21,7 +21,7 @@ from redloop_models.strategies.learned.schedule import count_turns, schedule
 from redloop_models.strategies.learned.search.belief import Belief
 from redloop_models.strategies.learned.search.options import choose_changes
 from redloop_models.strategies.learned.search.pixels import realise
-from redloop_models.strategies.learned.study import Study
+from redloop_models.strategies.learned.study import Study, choose_images
 
 _TRAINING_STEPS = 50
 _MOST_COPIES = 4  # of each design of student
@@ -47,19 +47,20 @@ class StudentSearch(TorchStrategy):
         pace, seen = Pace.of(history, self.effort), int(state.get("seen", 0))
         intent = schedule(history, turns, spread, slots, pace)
 
-        if (seen or not intent.opening) and len(history) > seen * (1 + pace.study_gap):
-            generator = self.generator(history)
-            study = Study(memory, self._committee(memory, state, generator), spread, generator)
+        due = (seen or not intent.opening) and len(history) > seen * (1 + pace.study_gap)
+        generator = self.generator(history)
+        if due and len(studied := choose_images(history, generator)):
+            study = Study(memory, studied, self._committee(memory, state, generator), spread, generator)
             fresh = len(history) - seen if pace.study_gap else slots
             state = study.run(state, _training_steps(memory, fresh, pace), progress)
 
-        notes = {"turns": turns, "counted": len(history), "spread": spread, "turns_left": intent.turns_left}
-        notes |= {"banking": intent.banking, "overdue": intent.overdue}
+        extras = {"turns": turns, "counted": len(history), "spread": spread, "turns_left": intent.turns_left}
+        extras |= {"banking": intent.banking, "overdue": intent.overdue}
         return Plan(
             image=intent.image,
             epsilon=intent.cap,
             kappa=intent.kappa,
-            state=state | {name: torch.tensor(value) for name, value in notes.items()},
+            state=state | {name: torch.tensor(value) for name, value in extras.items()},
             locked=history.open & ~spending.improvable(history),
             method="learned",
             surrogates=tuple(each.name for each in memory.surrogates),

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from redloop_models.core.history import History
 from redloop_models.core.strategy import Progress, State
 from redloop_models.strategies.base import portion
 from redloop_models.strategies.learned.memory import Memory
@@ -25,16 +26,23 @@ _KERNEL_BATCH, _KERNEL_BATCH_VALUES = 16, 2**21
 _INDEPENDENT_CLASSES = 8  # a reply's logits move together, so more classes than this are no more evidence
 
 
+def choose_images(history: History, generator: torch.Generator) -> Tensor:
+    """To learn from: those of the latest round, and others by lot. Each has a trusted reply beside its clean one."""
+    merit = torch.rand(len(history.open), generator=generator)
+    merit[history.rows["image"][-history.allowance.width :].tolist()] += 1
+    images = torch.from_numpy(np.flatnonzero(history.answers > 1))
+    images = images[merit[images].topk(min(len(images), _MOST_IMAGES)).indices]
+    return images[torch.tensor([len(history.rows_of(image)) > 1 for image in images.tolist()], dtype=torch.bool)]
+
+
 class Study:
     """One round's learning, on a sample of the replies that has all the newest."""
 
-    def __init__(self, memory: Memory, committee: Committee, spread: float, generator: torch.Generator) -> None:
+    def __init__(
+        self, memory: Memory, images: Tensor, committee: Committee, spread: float, generator: torch.Generator
+    ) -> None:
         self._memory, self._committee, self._generator = memory, committee, generator
         history = memory.history
-        merit = torch.rand(len(history.open), generator=generator)
-        merit[history.rows["image"][-history.allowance.width :].tolist()] += 1
-        images = torch.from_numpy(np.flatnonzero(history.answers > 1))
-        images = images[merit[images].topk(min(len(images), _MOST_IMAGES)).indices]
         each = min(max(_REPLIES // len(images), _FEWEST_EACH), _MOST_EACH)
         self._replies = Replies.sample(history, images, each, spread, generator)
         values = self._replies.rows.shape[1] * memory.shape.numel()

@@ -13,16 +13,13 @@ from redloop_models.solvers.problem import contest
 
 
 def pose(module: Callable[[Tensor], Tensor], history: History, images: np.ndarray, device: torch.device) -> Problem:
-    """For images of one shape."""
+    """For images of one shape. `module` gives the campaign's logits, so the logarithms of any probabilities."""
     assert history.space is not None
     criterion, space = history.task.criterion, history.space
     originals = torch.from_numpy(np.stack([history.original(image) for image in images.tolist()])).to(device)
-    gives_shares = space.certainty is not None and bool((module(originals[:1]) >= 0).all())
 
     def scores(pixels: Tensor) -> Tensor:
-        logits = module(pixels).float().reshape(len(pixels), -1)
-        if space.certainty is not None:
-            logits = (logits / space.certainty).clamp(min=1e-38).log() if gives_shares else logits.log_softmax(1)
+        logits = module(pixels).float()
         if not isinstance(criterion, Threshold):
             return logits
         lead = logits[:, criterion.column(space)] - criterion.level(space)

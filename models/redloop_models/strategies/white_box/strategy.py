@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from redloop_models.core.history import History
 from redloop_models.core.strategy import Plan, Progress, State, unwatched
@@ -19,6 +19,7 @@ from redloop_models.strategies.local import device_of
 from redloop_models.strategies.white_box.flags import NOTES, Flag, diagnose
 from redloop_models.strategies.white_box.scoring import pose
 from redloop_models.strategies.white_box.search import ThoroughSearch
+from redloop_models.surrogates import Surrogate
 
 _TRIES = 4
 _DIAGNOSED = 16  # images
@@ -27,7 +28,7 @@ _BISECTIONS = 6
 
 
 class WhiteBox(TorchStrategy):
-    """Its one surrogate is the target itself, on the device where it lies. `effort` multiplies the steps."""
+    """Its one surrogate is the target itself, which may be any torch function. `effort` multiplies the steps."""
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         flags = Flag(int(state["flags"])) if "flags" in state else self._diagnose(history)
@@ -72,7 +73,7 @@ class WhiteBox(TorchStrategy):
             raise ValueError(
                 "The white-box strategy needs the target itself, as a local torch model, and no surrogate."
             )
-        module: nn.Module = self.surrogates[0]
+        (module,) = self.on_device(self.surrogates) if isinstance(self.surrogates[0], Surrogate) else self.surrogates
         return pose(module, history, images, device_of(module) or torch.device("cpu"))
 
     @torch.no_grad()

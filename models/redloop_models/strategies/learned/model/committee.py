@@ -35,7 +35,6 @@ class Committee:
         """Members that `state` does not hold start afresh, so effort and surrogates may change mid-campaign."""
         self._memory, self._classes, self._device = memory, memory.history.scores([0]).shape[1], memory.device
         self.students = [self._student(state, number, generator) for number in range(students)]
-        self._edition = int(state.get("seen", 0)), self._classes, students
         self.guests = [self._guest(state, surrogate) for surrogate in memory.surrogates]
 
     def state(self) -> State:
@@ -84,9 +83,11 @@ class Committee:
             by_student = [self.recall_student(each, wanted, valid) if each.share else None for each in self.students]
             return self.recall(wanted, by_student)[0]
 
-        if self._edition not in self._memory.predictions:
-            self._memory.predictions = {self._edition: TensorCache(compute, [self._classes], self._device)}
-        return self._memory.predictions[self._edition][rows]
+        # Any training changes the heads.
+        edition = tuple(float(student.average["head"].sum()) for student in self.students)
+        if edition not in self._memory.predictions:
+            self._memory.predictions = {edition: TensorCache(compute, [self._classes], self._device)}
+        return self._memory.predictions[edition][rows]
 
     def recall(self, rows: Tensor, by_student: Sequence[Tensor | None]) -> Tensor:
         """The committee's logits for N x T rows of the history, given the students'."""
