@@ -1,4 +1,4 @@
-"""The plumbing alone: the random strategy against a linear target in another process.
+"""The plumbing alone: the random strategy against a trivial target in another process.
 
 python benchmarks/throughput.py rate batched history images photos [--postgres]
 """
@@ -40,6 +40,8 @@ SMALL, PHOTO = (3, 28, 28), (3, 224, 224)
 def _serve(pipe, shape, limits):
     with BookkeepingTarget(**limits) as target:
         target.weights = np.random.default_rng(0).normal(size=(np.prod(shape), 10)).astype(np.float32)
+        linear = target.logits
+        target.logits = lambda images: np.sin(linear(images))  # so that small changes fool it, as they do real ones
         pipe.send(target.url)
         while not pipe.poll(0.5):
             target.pictures.clear()
@@ -57,7 +59,7 @@ def target_process(shape, **limits):
 
 
 def noise(count):
-    return np.random.default_rng(0).integers(96, 160, (count, *SMALL), np.uint8)
+    return np.random.default_rng(0).integers(0, 256, (count, *SMALL), np.uint8)
 
 
 def command(folder, database, images, *flags):

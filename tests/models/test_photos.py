@@ -194,7 +194,7 @@ def test_slots_go_to_the_images_that_can_change_a_robust_accuracy():
 
 def test_a_pinned_epsilon_holds():
     campaign = start()
-    campaign.history.update(0, campaign.history.standings[0], Pin(epsilon=0.05))
+    campaign.history.update({0: campaign.history.standings[0]}, pins={0: Pin(epsilon=0.05)})
     history = finish(campaign)
     assert history.rows["norm"][history.rows_of(0)].max() == pytest.approx(0.05, rel=1e-3)
 

@@ -96,7 +96,7 @@ def begin(strategy, target, images, labels, played, *, labels_only=False, **limi
 
 
 def pin(history, image, **values):
-    history.update(image, history.standings[image], Pin(**values))
+    history.update({image: history.standings[image]}, pins={image: Pin(**values)})
 
 
 def crafted(strategy, history, plan, part=slice(None)):

@@ -71,15 +71,16 @@ class StoredHistory:
         """`campaign` is of the same snapshot as the session."""
         history = self.history
         history.space, history.target, history.allowance = campaign.space, campaign.steadiness, campaign.allowance
+        standings, pins = {}, {}
         for row in session.execute(_CHANGED_IMAGES, {"campaign": campaign.id, "revision": self._revision}):
-            history.update(row.position, row.standing, Pin(**vars(row.override)))
+            standings[row.position], pins[row.position] = row.standing, Pin(**vars(row.override))
             self.shown_locked[row.position] = row.phase == Phase.LOCKED
             history.has_start[row.position] = row.start is not None and not row.started
             if row.start is not None:
                 self.pixels.starts[row.position] = Location(**row.start)
         answers = session.execute(_NEW_ANSWERS, {"campaign": campaign.id, "arrival": self._arrival}).all()
         self.pixels.places |= {row.id: (row.position, Location(*row[len(_FIELDS) :])) for row in answers}
-        history.append([_observation(row) for row in answers])
+        history.update(standings, [_observation(row) for row in answers], pins)
         self._revision, self._arrival = campaign.revision, self._arrival + len(answers)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -166,14 +166,22 @@ class History:
 
     def is_substitute(self, image: int, pixels: np.ndarray, norm: float) -> bool:
         """Whether an input of another class is nearer to these pixels than the image's original, which is at `norm`."""
-        return self._neighbours.is_substitute(pixels, norm, self.answered & (self.labels != self.labels[image]))
+        label = self.labels[image]
+        return self._neighbours.is_substitute(
+            pixels, norm, lambda near: self.answered[near] & (self.labels[near] != label)
+        )
 
     @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(self.task.shapes, self.original, self.task.distance)
 
-    def append(self, observations: Sequence[Observation]) -> None:
-        """After `update` has been told the standings that these led to."""
+    def update(
+        self,
+        standings: Mapping[int, Standing],
+        observations: Sequence[Observation] = (),
+        pins: Mapping[int, Pin] | None = None,
+    ) -> None:
+        """Take in new answers, with the standing of each image that they, or a person, have changed."""
         fresh = [each for each in observations if not each.purpose.repeats]
         start, self._count = self._count, self._count + len(fresh)
         if self._count > len(self._rows):
@@ -183,20 +191,17 @@ class History:
             self._logits.append(each.logits)
             self._row_of[each.id] = row
             self._by_image[each.image].append(row)
-        self._judge(np.arange(start, self._count))
-        for image in {each.image for each in fresh}:
-            self._derive(image)
 
-    def update(self, image: int, standing: Standing, pin: Pin | None = None) -> None:
-        self.standings[image], self.pins[image] = standing, pin or self.pins[image]
-        self.labels[image] = standing.label or 0
-        reference = self.task.criterion.reference(standing.label or 0, standing.goal)
-        clean_row = self._row_of.get(standing.clean.observation, self._count) if standing.clean else self._count
-        rows = self._by_image[image]
-        if self._judged[image] != (basis := (reference, clean_row, len(self.target.distrusted))):
-            self.references[image], self._judged[image] = reference, basis
-            self._judge(np.array(rows, np.int64))
-        self._derive(image)
+        stale = set(range(start, self._count))
+        for image, standing in standings.items():
+            self.standings[image], self.pins[image] = standing, (pins or {}).get(image, self.pins[image])
+            self.labels[image] = standing.label or 0
+            self.references[image] = reference = self.task.criterion.reference(standing.label or 0, standing.goal)
+            if self._judged[image] != (basis := (reference, self._row(standing.clean), len(self.target.distrusted))):
+                self._judged[image] = basis
+                stale.update(self._by_image[image])
+            self._derive(image)
+        self._judge(np.array(sorted(stale), np.int64))
 
     def _judge(self, rows: np.ndarray) -> None:
         for start in range(0, len(rows), 1024):
@@ -227,5 +232,6 @@ class History:
         self.distances[image] = 1 if best is None else best.norm / self.diagonals[image]
         self.due[image] = standing.is_due(target)
         clean = standing.doubts_clean(target)
-        self.unconfirmed[image] = clean + (standing.pending(target) is not None)
-        self.unrepeated[image] = clean + (standing.pending(target, thorough=True) is not None)
+        pending = standing.pending(target) is not None
+        self.unconfirmed[image] = clean + pending
+        self.unrepeated[image] = clean + (pending or standing.pending(target, thorough=True) is not None)

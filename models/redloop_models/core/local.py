@@ -54,7 +54,7 @@ class LocalCampaign:
         for image in range(len(originals)):
             label = labels[image] if labels is not None and task.criterion.uses_labels else None
             goal = None if goals is None else goals[image]
-            self.history.update(image, Standing(label=label, labelled=label is not None, goal=goal))
+            self.history.update({image: Standing(label=label, labelled=label is not None, goal=goal)})
 
     def run(self, target: Callable[[np.ndarray], Answers]) -> Iterator[History]:
         """`target` gets one request's pictures, which share a shape. Yields the history after each round."""
@@ -107,8 +107,8 @@ class LocalCampaign:
             Grader(history.task.criterion, answers.space, history.target, history.standings).tell(observations)
             history.target.end_trial(trial_size(history.allowance.width, int(history.answered.sum())))
             everything = history.target.regime != regime
-            for image in range(len(history.standings)) if everything else {each.image for each in observations}:
+            changed = range(len(history.standings)) if everything else {each.image for each in observations}
+            for image in changed:
                 history.standings[image].revise(history.target)
-                history.update(image, history.standings[image])
-            history.append(observations)
+            history.update({image: history.standings[image] for image in changed}, observations)
             history.allowance = replace(history.allowance, answered=history.allowance.answered + len(observations))

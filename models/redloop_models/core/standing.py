@@ -12,7 +12,7 @@ AIM = 2.5
 _PROMISING = 1.5
 _BORNE_OUT = 1.3  # the mean of the repeats, which the choice of the smallest example has not flattered
 
-_MOST_CONTENDERS = 6
+_MOST_CONTENDERS = 3
 _MOST_PUSHES = 4
 _FIRST_CHECKPOINT, _CHECKPOINT_GROWTH = 10, 3
 _FEWEST_MISSES = 5
@@ -145,7 +145,9 @@ class Standing(BaseModel):
             return
         ranked = sorted([*self.contenders, evidence], key=lambda each: each.rank)
         proven = next((each for each in ranked if each.repeats and self._counts(each, target)), None)
-        kept = [each for each in ranked if proven is None or each.rank <= proven.rank]
+        self.contenders = kept = [each for each in ranked if proven is None or each.rank <= proven.rank]
+        if len(kept) <= _MOST_CONTENDERS:
+            return
         sure = [next((each for each in kept if self._counts(each, target)), None), proven, self.pending(target)]
         self.contenders = [
             each

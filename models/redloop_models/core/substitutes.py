@@ -8,41 +8,67 @@ import numpy as np
 
 from redloop_models.core.distances import Distance
 
-_BLOCKS = 64
+_BLOCKS = 47
+_MOST_VALUES_HELD = 2**25
+_SLACK = 1e-6  # for float32
 
 Shape = tuple[int, int, int]
 
 
 class Neighbours:
-    """Block means give a lower bound on any distance, so few originals are ever read twice."""
+    """A sketch of each image gives a lower bound on its distance, so few originals are ever read twice."""
 
     def __init__(self, shapes: Sequence[Shape], original: Callable[[int], np.ndarray], distance: Distance) -> None:
         self._original, self._distance = original, distance
-        members = defaultdict(list)
+        self._members: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for image, shape in enumerate(shapes):
-            members[tuple(shape)].append(image)
-        self._members = {shape: np.array(images) for shape, images in members.items()}
-        self._sketches: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+            self._members[tuple(shape)].append(image)
+        self._groups: dict[tuple[int, ...], _Group] = {}
 
-    def is_substitute(self, pixels: np.ndarray, norm: float, others: np.ndarray) -> bool:
-        """Whether any image in the mask `others` is nearer to these pixels than `norm`."""
-        members = self._members[pixels.shape]
-        if not others[members].any():
+    def is_substitute(self, pixels: np.ndarray, norm: float, is_other: Callable[[np.ndarray], np.ndarray]) -> bool:
+        """Whether any image for which `is_other` holds is nearer to these pixels than `norm`."""
+        if len(self._members[pixels.shape]) == 1:
             return False
-        if pixels.shape not in self._sketches:
-            sketches = np.stack([_sketch(self._original(image)) for image in members.tolist()])
-            self._sketches[pixels.shape] = sketches, np.square(sketches).sum(axis=1)
-        sketches, lengths = self._sketches[pixels.shape]
-        own = _sketch(pixels)
+        if pixels.shape not in self._groups:
+            self._groups[pixels.shape] = _Group(self._members[pixels.shape], self._original, pixels.size)
         # The root mean square of a change is at most its norm over the diagonal, in every norm.
-        squares = lengths - 2 * sketches @ own + own @ own
-        near = np.flatnonzero(others[members] & (squares < (norm / self._distance.diagonal(pixels.size)) ** 2 + 1e-6))
-        images = members[near[squares[near].argsort()]].tolist()
-        return any(self._distance.measure(pixels - self._original(image)) < norm for image in images)
+        near = self._groups[pixels.shape].within(pixels, norm / self._distance.diagonal(pixels.size), is_other)
+        return any(self._distance.measure(pixels - self._original(image)) < norm for image in near.tolist())
+
+
+class _Group:
+    """Images of one shape. Small ones are held whole, too."""
+
+    def __init__(self, members: list[int], original: Callable[[int], np.ndarray], values: int) -> None:
+        self._members, self._sketches = np.array(members), np.empty((_BLOCKS + 1, len(members)), np.float32)
+        self._whole = (
+            np.empty((len(members), values), np.float32) if len(members) * values <= _MOST_VALUES_HELD else None
+        )
+        for place, image in enumerate(members):
+            self._sketches[:, place] = _sketch(pixels := original(image))
+            if self._whole is not None:
+                self._whole[place] = pixels.ravel()
+        self._halves = np.square(self._sketches).sum(axis=0) / 2
+
+    def within(self, pixels: np.ndarray, radius: float, is_other: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The other images that may be within this root mean square difference, nearest first."""
+        own = _sketch(pixels)
+        excess = self._halves - own @ self._sketches
+        near = np.flatnonzero(excess < (radius**2 - own @ own) / 2 + _SLACK)
+        near = near[is_other(self._members[near])]
+        if self._whole is None or not len(near):
+            return self._members[near[excess[near].argsort()]]
+        squares = np.square(self._whole[near] - pixels.ravel()).mean(axis=1)
+        return self._members[near[squares.argsort()][: (squares < radius**2 + _SLACK).sum()]]
 
 
 def _sketch(pixels: np.ndarray) -> np.ndarray:
-    """Two pictures' sketches are at most their root mean square difference apart."""
-    block = math.ceil(pixels.size / _BLOCKS)
-    sums = np.add.reduceat(pixels.ravel(), np.arange(0, pixels.size, block), dtype=np.float64)
-    return (sums / math.sqrt(block * pixels.size)).astype(np.float32)
+    """Block means, and the length of the rest. Two sketches are at most their pictures' root mean square apart."""
+    flat, block = pixels.ravel(), pixels.size // _BLOCKS
+    sketch = np.zeros(_BLOCKS + 1, np.float32)
+    if block:
+        blocks = flat[: block * _BLOCKS].reshape(_BLOCKS, block)
+        means = blocks.mean(axis=1)
+        rest = (blocks - means[:, None]).ravel()
+        sketch[:-1], sketch[-1] = means * math.sqrt(block), math.sqrt(rest @ rest)
+    return sketch / math.sqrt(pixels.size)

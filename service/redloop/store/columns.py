@@ -1,15 +1,17 @@
 """Column types for values that JSON and SQL do not have."""
 
 import io
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import orjson
 from pydantic import BaseModel
 from sqlalchemy import JSON, Dialect, LargeBinary, Text, TypeDecorator
 
 
 class Validated(TypeDecorator[Any]):
-    """A pydantic model, stored as JSON. Replace the value to change it."""
+    """A pydantic model, stored as JSON. Equal values are one object, so replace the value to change it."""
 
     impl = JSON
     cache_ok = True
@@ -22,7 +24,7 @@ class Validated(TypeDecorator[Any]):
         return value.model_dump(mode="json")
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else self.model.model_validate(value)
+        return None if value is None else _shared(self.model, orjson.dumps(value))
 
 
 class Packed(TypeDecorator[Any]):
@@ -39,7 +41,19 @@ class Packed(TypeDecorator[Any]):
         return None if value is None else value.model_dump_json(exclude_defaults=True)
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else self.model.model_validate_json(value)
+        if value is None:
+            return None
+        return (
+            _shared(self.model, value)
+            if self.model.model_config.get("frozen")
+            else self.model.model_validate_json(value)
+        )
+
+
+@lru_cache(maxsize=256)
+def _shared(model: type[BaseModel], text: str | bytes) -> BaseModel:
+    """Settings are read with every request, and checking them again would cost more than the request."""
+    return model.model_validate_json(text)
 
 
 class Floats(TypeDecorator[Any]):
