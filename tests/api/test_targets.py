@@ -96,6 +96,7 @@ def test_every_setting_can_change_and_hidden_values_stay(admin, check, endpoint)
         "Bearer k",
     ]
     assert not admin.patch(f"targets/{target['id']}", json={"forget_key": True}).json()["has_key"]
+    assert "not its own" in admin.patch(f"targets/{target['id']}", json={"params": ["p={hidden:2}"]}).text
     assert "format jpeg" in admin.patch(f"targets/{target['id']}", json={"quality": 5}).text
     assert "Changed protocol, output_name, form, headers of t" in admin.get("events").text
 

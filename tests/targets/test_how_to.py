@@ -106,6 +106,17 @@ def test_from_a_curl_line_against_litserve(follow, litserve, tmp_path):
     assert not [path for path in written if KEY.encode() in path.read_bytes()]
 
 
+def test_a_mistyped_wait_is_ended_from_the_command_line(tmp_path, follow):
+    def command(*words):
+        return redloop("target", *words, home=tmp_path / "home", cwd=tmp_path)
+
+    with Endpoint() as endpoint:
+        check = ["check", "photos", "--target", endpoint.url, "--protocol", "raw", "--query-every"]
+        assert command(*check, "15h").returncode == 0
+        assert command("reopen", "--target", endpoint.url).returncode == 0
+        assert command(*check, "0.01s").returncode == 0  # it would wait for 15 hours
+
+
 def test_one_picture_a_request(follow):
     with Endpoint() as endpoint:
         follow("One picture a request", {"http://127.0.0.1:9000": endpoint.url})

@@ -104,6 +104,7 @@ def test_each_protocols_rows(protocol, document, more):
         {"result": {"classes": ["owl", "cat"], "scores": [0.5, 0.25]}, "success": True},
         {"owl": 0.5, "cat": 0.25, "latency_ms": 12.5, "model": "v2"},
         [["owl", 0.5], ["cat", 0.25]],
+        [{"label": "owl", "score": 50.0}, {"label": "cat", "score": 25.0}],
         [[0.5, "owl"], [0.25, "cat"]],
         [{"owl": 0.5}, {"cat": 0.25}],
     ],
@@ -182,7 +183,7 @@ def test_independent_tags_keep_their_values():
     tags = {"animal": 0.93, "bird": 0.01, "dog": 0.88}
     for document in (tags, {"tags": tags}):
         assert (one(document).space.kind, shares(one(document))) == ("tags", tags)
-    sigmoids = read([[0.9, 0.8, 0.1, 0.2], [0.1, 0.1, 0.1, 0.1]])
+    sigmoids = read([[0.9, 0.8, 0.01, 0.2], [0.1, 0.1, 0.1, 0.1]])
     assert (sigmoids.space.kind, shares(sigmoids, 1)) == ("tags", dict.fromkeys(range(4), 0.1))
     mistaken = one({"animal": 0.6, "dog": 0.3})
     assert (mistaken.space.kind, one(tags, mistaken.space).space.kind) == ("top-k", "tags")

@@ -15,7 +15,7 @@ _LONGEST_MARGIN = 60.0
 
 class _Grant(BaseModel):
     access_token: str = Field(pattern=r"^[!-~]+$", max_length=16_384)
-    expires_in: float | None = Field(None, gt=0)
+    expires_in: float | None = Field(None, ge=0)
 
 
 @dataclass

@@ -16,6 +16,8 @@ from redloop_models.core.outputs import Answers, Output, OutputSpace
 
 _SLACK = 0.03  # rounded shares do not add up exactly
 _ENOUGH_TO_TELL_TAGS = 8  # fewer logits than this may all lie in [0, 1] by chance
+_NEARLY_ZERO = 0.05  # sigmoids come this close to 0, and other scores that do would also cross it
+_LARGEST_USUAL_LOGIT = 30
 _SHARE_FIELD = re.compile("prob|conf|percent", re.IGNORECASE)
 _SHAPES = {
     "logits": ("scores", "number"),
@@ -170,7 +172,7 @@ def _all_classes(
         # Users often call probabilities logits, so shares that add up overrule them.
         certainty = next((top for top in (1.0, 100.0) if _add_up_to(top, list(table))), None)
         if spec.output == "tags" or (certainty is None and spec.output != "logits"):
-            sure = spec.output or table.size >= _ENOUGH_TO_TELL_TAGS
+            sure = spec.output or (table.size >= _ENOUGH_TO_TELL_TAGS and table.min() < _NEARLY_ZERO)
             certainty = _certainty(spec, table, "") if sure else None
             kind = "probabilities" if spec.output == "probabilities" else "tags"
         names = tuple(spec.class_names or ())
@@ -210,7 +212,9 @@ def _first_space(spec: CommonOptions, rows: list[Row]) -> OutputSpace:
     certainty = None
     if first.shape == "named":
         values = np.concatenate([row.scores for row in rows])
-        certainty = 100.0 if _add_up_to(100, [row.scores for row in rows]) else _certainty(spec, values, first.called)
+        certainty = _certainty(spec, values, first.called)
+        if values.min() >= 0 and values.max() > _LARGEST_USUAL_LOGIT and not _exceed(100, rows):
+            certainty = None if spec.output == "logits" else 100
         if spec.output == "tags" or (spec.output != "top-k" and certainty and _are_tags(rows, certainty)):
             kind = "tags"
     return OutputSpace(

@@ -42,6 +42,11 @@ class TemplateOptions(PictureFileOptions):
         json_schema_extra={"contentMediaType": "application/json"},
     )
 
+    @field_validator("template", mode="before")
+    @classmethod
+    def _a_table_is_its_json(cls, given: Any) -> Any:
+        return json.dumps(given, default=str) if isinstance(given, dict) else given
+
     @field_validator("template")
     @classmethod
     def _json_with_a_place(cls, template: str | None) -> str | None:

@@ -54,9 +54,7 @@ def view(store: Store, target_id: int, *, for_admin: bool) -> TargetView:
         target = find(session, Target, target_id)
         status = gate.status(session, target)
     # The vault may hold only hidden values. Without those, there is no need to open it.
-    has_key = (
-        Secrets.unpack(key_of(store, target)).key if target.spec.settings_with_hidden_values() else target.sealed_key
-    )
+    has_key = Secrets.unpack(key_of(store, target)).key if target.spec.hidden_values() else target.sealed_key
     spec = target.spec if for_admin else target.spec.for_viewers()
     return TargetView(
         id=target.id, name=target.name, spec=spec, has_key=bool(has_key), gate=status, created_at=target.created_at
@@ -69,7 +67,7 @@ def change(store: Store, target_id: int, wanted: TargetChange, *, by: str = _LOC
         target = find(session, Target, target_id, lock=True)
         old = target.spec
         # A new key must be able to replace one that the vault can no longer open.
-        replaces_all = wanted.key and not old.settings_with_hidden_values()
+        replaces_all = wanted.key and not old.hidden_values()
         stored = Secrets() if replaces_all else Secrets.unpack(key_of(store, target))
         kept_key = None if wanted.key or wanted.forget_key else stored.key
         try:
@@ -78,6 +76,7 @@ def change(store: Store, target_id: int, wanted: TargetChange, *, by: str = _LOC
             raise BadInput(explain(error.errors())) from error
         if moved := _moved(old, new):
             _require_secrets_again(moved, new, keeps_key=kept_key is not None)
+        _require_secrets_in_place(old, new)
         _require_same_pictures(session, target, new)
 
         spec, packed = _parted(new, stored)
@@ -115,6 +114,12 @@ def _require_same_pictures(session: Session, target: Target, new: TargetSpec) ->
             )
 
 
+def _require_secrets_in_place(old: TargetSpec, new: TargetSpec) -> None:
+    """Or a proxy's password or a private key could be read by making a header of it."""
+    if strays := new.hidden_values() - old.hidden_values():
+        raise BadInput(f"{min(strays)[1]}: it has a placeholder that is not its own; give the value itself")
+
+
 def _moved(old: TargetSpec, new: TargetSpec) -> str | None:
     """The setting, if any, that would take secrets somewhere else, or let somebody else read them."""
     return next((name for name in _DESTINATIONS if getattr(old, name) != getattr(new, name)), None)
@@ -123,8 +128,8 @@ def _moved(old: TargetSpec, new: TargetSpec) -> str | None:
 def _require_secrets_again(moved: str, new: TargetSpec, *, keeps_key: bool) -> None:
     if keeps_key:
         raise BadInput(f"key: a new {moved} needs the key again, so that the stored one is sent nowhere else")
-    if hidden := new.settings_with_hidden_values():
-        raise BadInput(f"{hidden[0]}: a new {moved} needs its hidden values again, so that they are sent nowhere else")
+    if setting := min((name for _, name in new.hidden_values()), default=None):
+        raise BadInput(f"{setting}: a new {moved} needs its hidden values again, so that they are sent nowhere else")
 
 
 def discover(store: Store, target_id: int, *, again: bool = False) -> None:
@@ -135,7 +140,7 @@ def discover(store: Store, target_id: int, *, again: bool = False) -> None:
     if "metadata" not in spec.wire.settings() or (spec.metadata and not again):
         return
     with closing(Channel(spec, key_of(store, target), recorder(store, target))) as channel, as_bad_input():
-        told = spec.wire.discover(spec, partial(_fetch, channel, min(spec.spacing, _LONGEST_PAUSE)))
+        told = spec.wire.discover(spec, partial(_fetch, channel, min(spec.least_seconds(2), _LONGEST_PAUSE)))
     with store.write() as session:
         target = find(session, Target, target_id, lock=True)
         if target.spec == spec:

@@ -1,5 +1,6 @@
 """How a target is reached, and how redloop proves who it is."""
 
+import re
 from typing import Annotated, Any, Self
 
 from cryptography import x509
@@ -76,8 +77,9 @@ class Access(RequestModel):
     @classmethod
     def _an_http_proxy(cls, text: str | None) -> str | None:
         if text is not None:
-            url = http_url(PLACEHOLDER.sub("hidden", text))
-            if url.scheme != "http" or url.raw_path != b"/" or url.fragment:
+            address = re.sub(r"^http://\{hidden(:[0-9]+)?\}@", "http://", text)
+            url = http_url(address)
+            if url.scheme != "http" or url.raw_path != b"/" or url.fragment or PLACEHOLDER.search(address):
                 raise ValueError("write it like http://host:port or http://user:password@host:port")
         return text
 

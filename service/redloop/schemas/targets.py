@@ -45,6 +45,10 @@ def _sendable(key: SecretStr) -> SecretStr:
 Key = Annotated[SecretStr, AfterValidator(_sendable)]
 
 
+def _shows_nothing(name: str, text: str) -> bool:
+    return bool(PLACEHOLDER.fullmatch(text)) or name.lower() in _PLAIN_HEADERS
+
+
 def _for_forms(schema: dict[str, Any]) -> None:
     """`x-group` is a setting's part of the form. `x-protocols` lists the protocols that have it, if not all do."""
     schema["x-protocols"] = {name: protocol.__doc__ for name, protocol in PROTOCOLS.items()}
@@ -105,11 +109,13 @@ class TargetSpec(Limits, Access, ProtocolOptions):
         return self._rewritten(hide), Secrets(secrets.key, hidden)
 
     def for_viewers(self) -> "TargetSpec":
-        """A value in a body can be a secret without looking like one, so only an admin sees any."""
-        return self._rewritten(lambda mark, _, text: "{hidden}" if mark.in_body else text)
+        """A value can be a secret without looking like one, so only an admin sees those that are not in the vault."""
+        return self._rewritten(lambda _, name, text: text if _shows_nothing(name, text) else "{hidden}")
 
-    def settings_with_hidden_values(self) -> list[str]:
-        return [name for name in _SENSITIVE if "{hidden:" in str(getattr(self, name))]
+    def hidden_values(self) -> set[tuple[str, str]]:
+        """Each placeholder but the key's, with the setting that has it."""
+        places = ((found[0], name) for name in _SENSITIVE for found in PLACEHOLDER.finditer(str(getattr(self, name))))
+        return {place for place in places if place[0] != KEY}
 
     def sensitive_values(self) -> list[tuple[str, str]]:
         """The name and text of each value that is, or could be, a placeholder."""
