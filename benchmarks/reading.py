@@ -24,6 +24,7 @@ from PIL import Image
 from redloop.resources import datasets
 from redloop.settings import Settings
 from redloop.store import Store
+from redloop.store.originals import Originals
 from redloop_models.images import read_images
 
 RESULTS = Path(__file__).parent / "results/reading.json"
@@ -78,7 +79,7 @@ def measure(path: Path, sample: int | None) -> dict[str, float]:
         read = time.process_time()
         dataset = datasets.find_or_add(store, path.name, images)
         stored = time.process_time()
-        originals = datasets.Originals(store, dataset)
+        originals = Originals(store, dataset)
         for position in range(0, len(images), len(images) // 100):
             originals[position]
         return {

@@ -9,6 +9,7 @@ from PIL import Image
 from redloop.api import make_app
 from redloop.resources import datasets, tokens
 from redloop.schemas.service import NewToken
+from redloop.store.originals import Catalogue, Originals
 from redloop.store.tables import Dataset
 from redloop_models.images import read_images
 from redloop_workers.worker import Worker
@@ -51,9 +52,9 @@ def test_each_picture_is_stored_at_its_own_size(store, tmp_path):
     pictures = [levels(number, *size) for number, size in enumerate(SIZES)]
     folder = write(tmp_path / "set", {f"{number}.png": picture for number, picture in enumerate(pictures)})
     dataset = datasets.find_or_add(store, "set", read_images(folder))
-    originals = datasets.Originals(store, dataset)
+    originals = Originals(store, dataset)
     assert dataset.shape == []
-    assert originals.shapes == datasets.Catalogue.of(dataset).shapes == [(3, *size) for size in SIZES]
+    assert originals.shapes == Catalogue.of(dataset).shapes == [(3, *size) for size in SIZES]
     for position in (2, 0, 1, 2):
         assert np.array_equal(originals[position], pictures[position].transpose(2, 0, 1).astype(np.float32) / 255)
     assert datasets.find_or_add(store, "again", read_images(folder)).id == dataset.id
@@ -75,7 +76,7 @@ def test_a_data_set_as_the_first_release_stored_it(laptop, api, tmp_path):
     ]
     assert api.get(f"datasets/{known.id}/images").json()["items"][1]["shape"] == [3, 6, 8]
     for dataset in (row, datasets.find_or_add(laptop, "set", images)):
-        assert np.array_equal(datasets.Originals(laptop, dataset)[1], images[1])
+        assert np.array_equal(Originals(laptop, dataset)[1], images[1])
 
 
 def test_an_upload_shows_its_split_classes_and_pictures(laptop, api, tmp_path):

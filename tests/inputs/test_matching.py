@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from redloop.errors import BadInput
-from redloop.resources.datasets import Catalogue
-from redloop.resources.labels import doubt_after_clean_pass, match_classes
+from redloop.rounds.matching import doubt_after_clean_pass, match_classes
+from redloop.store.originals import Catalogue
 from redloop_models.core import imagenet
 from redloop_models.core.outputs import OutputSpace
 from redloop_models.images import read_images

@@ -19,10 +19,10 @@ from PIL import Image
 from pydantic import BaseModel, Field, model_validator
 
 from redloop.errors import BadInput, one_line
-from redloop.resources.datasets import Catalogue
 from redloop.resources.fit import MAX_IMAGES
 from redloop.schemas.campaigns import CampaignOptions
 from redloop.schemas.inputs import DatasetDetails
+from redloop.store.originals import Catalogue
 from redloop_models.core.pictures import Medium, Picture, from_levels
 
 ARCHIVE: Final = "campaign.zip"

@@ -9,9 +9,9 @@ from redloop.errors import BadInput
 from redloop.reports.archive import Findings, Manifest, digest_of
 from redloop.reports.results import Results
 from redloop.resources import campaigns, webhooks
-from redloop.resources.datasets import Originals
 from redloop.schemas.campaigns import NewCampaign, NewReplay
 from redloop.store import Store, find
+from redloop.store.originals import Originals
 from redloop.store.tables import Campaign, Dataset, Target
 from redloop_models.core.pictures import Picture
 

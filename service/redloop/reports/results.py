@@ -12,13 +12,13 @@ from redloop.errors import Conflict
 from redloop.reports.archive import Finding, Manifest, digest_of
 from redloop.reports.charts import campaign_charts
 from redloop.resources import views
-from redloop.resources.datasets import Catalogue, Originals
 from redloop.rounds.lifecycle import images_of
 from redloop.rounds.pixels import StoredPixels
 from redloop.schemas.campaigns import CallView, ImageView, RoundView
 from redloop.schemas.inputs import DatasetDetails
 from redloop.schemas.states import Action, Outcome, Owner
 from redloop.store import Store, find
+from redloop.store.originals import Catalogue, Originals
 from redloop.store.tables import Call, Campaign, Round
 from redloop_models.core.pictures import Picture
 

@@ -10,7 +10,6 @@ from sqlalchemy.orm import Session
 from redloop.errors import BadInput, Conflict
 from redloop.outbox import gate
 from redloop.resources import targets
-from redloop.resources.datasets import Catalogue, Originals
 from redloop.resources.fit import check_fit, require_ready
 from redloop.rounds import labels, lifecycle
 from redloop.rounds.marking import Marking
@@ -19,6 +18,7 @@ from redloop.schemas.states import Action, CampaignState
 from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
 from redloop.store.candidates import Location, PackWriter
+from redloop.store.originals import Catalogue, Originals
 from redloop.store.tables import Call, Campaign, Dataset, Image, Surrogate, Target
 from redloop_models.core.pictures import Medium, Picture
 from redloop_models.core.standing import Phase, Standing

@@ -13,10 +13,9 @@ from redloop.outbox.transport import Reply
 from redloop.protocols import AmbiguousReply, BadReply, check_shapes, excerpt, query_request, read_reply
 from redloop.resources import fit
 from redloop.resources.campaigns import COMMAND_LINE
-from redloop.resources.datasets import Catalogue, Originals
-from redloop.resources.labels import Matching, match_classes
 from redloop.resources.targets import discover
 from redloop.rounds.labels import misfit
+from redloop.rounds.matching import Matching, match_classes
 from redloop.schemas.campaigns import CallView
 from redloop.schemas.checks import (
     CheckedClass,
@@ -31,6 +30,7 @@ from redloop.schemas.limits import Window
 from redloop.schemas.states import Outcome
 from redloop.schemas.targets import TargetSpec
 from redloop.store import Store, events, find
+from redloop.store.originals import Catalogue, Originals
 from redloop.store.tables import Call, Dataset, Target
 from redloop_models.core.outputs import OutputSpace, stacked
 from redloop_models.core.pictures import Medium, Picture

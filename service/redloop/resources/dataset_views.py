@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from redloop.errors import NotFound
-from redloop.resources.datasets import Catalogue, Originals
 from redloop.schemas.inputs import DatasetImage, DatasetView
 from redloop.store import Store
+from redloop.store.originals import Catalogue, Originals
 from redloop.store.tables import Dataset
 from redloop_models.core.pictures import to_levels
 

@@ -3,51 +3,22 @@
 import hashlib
 import io
 import math
-from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from typing import Any, BinaryIO, Protocol, Self, cast
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
-from pydantic import BaseModel
 from sqlalchemy import select
 
 from redloop.errors import Conflict
-from redloop.schemas.inputs import ClassCount, DatasetDetails, NewDataset, Reading
+from redloop.schemas.inputs import DatasetDetails, NewDataset, Reading
 from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
+from redloop.store.originals import Catalogue
 from redloop.store.tables import Campaign, Dataset, Job
-from redloop_models.core.labelling import Labelling
-from redloop_models.core.packing import PackedImages, Shape
 from redloop_models.core.pictures import from_levels
 
-_CACHE_BYTES = 256 * 2**20
 _DIGESTED = {"ids", "names", "labels", "class_names"}
 _MOST_VALUES_AS_ARRAY = 300_000_000
-
-
-class Catalogue(BaseModel, from_attributes=True):
-    """A data set without its pixels. Where there are `class_names`, the labels index them."""
-
-    ids: list[int]
-    names: list[str]
-    labels: list[int] | None
-    class_names: list[str] | None
-    shapes: list[Shape] = []
-    labelling: Labelling = Labelling()
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> Self:
-        """Only mixed sizes are stored one by one."""
-        return cls.model_validate({"shapes": [dataset.shape] * dataset.count} | dataset.catalogue)
-
-    def class_name(self, label: int) -> str:
-        """As the data set has it, whatever the target calls it."""
-        return self.class_names[label] if self.class_names else self.labelling.numbered_names.get(label, str(label))
-
-    def class_counts(self) -> list[ClassCount]:
-        counts = sorted(Counter(self.labels or ()).items())
-        return [ClassCount(name=self.class_name(label), count=count) for label, count in counts]
 
 
 class PackedFile(Protocol):
@@ -69,29 +40,6 @@ class ReadImages(Protocol):
     def from_pictures(self) -> bool: ...
     @property
     def notes(self) -> list[str]: ...
-
-
-class Originals:
-    """A data set's images, each read when it is asked for. The latest are kept, up to 256 MB."""
-
-    def __init__(self, store: Store, dataset: Dataset) -> None:
-        blobs, key = store.blobs, str(dataset.pixels_blob)
-        size = (dataset.details or {}).get("packed_bytes")
-        packed = PackedImages(partial(blobs.part, key), size, dataset.count) if size else None
-        self.shapes = packed.shapes if packed else [cast(Shape, tuple(dataset.shape))] * dataset.count
-
-        @lru_cache(_CACHE_BYTES // (4 * max(map(math.prod, set(self.shapes)))))
-        def read(position: int) -> np.ndarray:
-            return from_levels(packed[position]) if packed else blobs.rows(key, [position])[0]
-
-        self._read = read
-
-    def __len__(self) -> int:
-        return len(self.shapes)
-
-    def __getitem__(self, position: int) -> np.ndarray:
-        """C x H x W float32 in [0, 1]. It is shared with later callers, so do not change it."""
-        return self._read(range(len(self))[position])
 
 
 def find_or_add(store: Store, name: str, images: ReadImages) -> Dataset:

@@ -6,10 +6,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from redloop.errors import as_bad_input
-from redloop.resources.datasets import Catalogue
-from redloop.resources.labels import Matching, doubt_after_clean_pass, match_classes
 from redloop.rounds.marking import Marking
+from redloop.rounds.matching import Matching, doubt_after_clean_pass, match_classes
 from redloop.schemas.campaigns import CampaignOptions
+from redloop.store.originals import Catalogue
 from redloop.store.tables import Campaign, Dataset, Image, ObservationRow
 from redloop_models.core.outputs import Answers, OutputSpace, stacked
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sqlalchemy import select
 
-from redloop.resources.datasets import Originals
 from redloop.store import Store, find
 from redloop.store.candidates import Location, PackReader
+from redloop.store.originals import Originals
 from redloop.store.tables import Campaign, Dataset, Image, ObservationRow
 from redloop_models.core.pictures import Medium, Picture
 

@@ -24,6 +24,7 @@ from redloop.schemas.inputs import (
 )
 from redloop.schemas.service import Page
 from redloop.store import find
+from redloop.store.originals import Catalogue
 from redloop.store.tables import Dataset, Surrogate
 from redloop_models.core import imagenet
 from redloop_models.core.class_files import parse_class_names
@@ -64,7 +65,7 @@ def list_dataset_images(
     """In the order that a campaign takes them. `label` is the name of one of the data set's classes."""
     with pager.store.snapshot() as session:
         require_ready(dataset := find(session, Dataset, dataset_id))
-        images = list(dataset_views.list_images(datasets.Catalogue.of(dataset), label))
+        images = list(dataset_views.list_images(Catalogue.of(dataset), label))
     shown = images[pager.offset : pager.offset + pager.limit]
     return Page(items=shown, total=len(images), limit=pager.limit, offset=pager.offset)
 

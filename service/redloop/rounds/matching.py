@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from redloop.errors import BadInput
-from redloop.resources.datasets import Catalogue
+from redloop.store.originals import Catalogue
 from redloop_models.core import imagenet
 from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings, split_id
 from redloop_models.core.outputs import OutputSpace, class_key
@@ -298,8 +298,9 @@ class _ListedClasses(_TargetClasses):
 
     def _unknown(self, names: Sequence[str]) -> BadInput:
         close = get_close_matches(names[0], self.space.names, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"They are {_some(self.space.names)}."
-        return BadInput(f"the class {_some(map(repr, names))} is not among the target's class_names. {hint}")
+        hint = f"Did you mean {close[0]!r}?" if close else f"Those are {_some(map(repr, self.space.names))}."
+        subject = f"the classes {_some(map(repr, names))} are" if names[1:] else f"the class {names[0]!r} is"
+        return BadInput(f"{subject} not among the target's class_names. {hint}")
 
 
 class _LearntClasses(_TargetClasses):
