@@ -8,7 +8,7 @@ from torch import Tensor
 
 from redloop_models.strategies.photos.basis import TUNE, Basis
 
-TUNE.update(offset=0.3, bend=0.1, reach=0.6, far=0.25, power=6, curve=0, step=1)
+TUNE.update(offset=0.3, bend=0.1, reach=0.6, far=0.25, power=6, curve=0, step=0.8)
 _EXACT = 0.004
 _LABEL_BLUR = 0.01
 _SWEEPS = 12

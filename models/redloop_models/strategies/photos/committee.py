@@ -24,8 +24,10 @@ class Committee:
     members: Sequence[Member]
 
     @property
-    def families(self) -> list[int]:
-        return sorted({member.family for member in self.members})
+    def seats(self) -> list[list[int]]:
+        """The places of the members in each."""
+        seats = [member.seat for member in self.members]
+        return [[place for place, own in enumerate(seats) if own == seat] for seat in dict.fromkeys(seats)]
 
     def gradients(
         self,
@@ -36,12 +38,10 @@ class Committee:
     ) -> list[Tensor]:
         """Each family's sum of unit gradients. `point` gives the picture to take the next at, from the sum so far."""
         sums: dict[int, Tensor] = {}
-        patched = [place for place, member in enumerate(self.members) if member.patched]
         for turn in turns:
-            for place, (member, contest) in enumerate(zip(self.members, contests, strict=True)):
-                # Transformers cost the most, so they take turns.
-                if member.patched and place != patched[turn % len(patched)]:
-                    continue
+            for seat in self.seats:
+                place = seat[turn % len(seat)]
+                member, contest = self.members[place], contests[place]
                 picture = point(torch.stack([*sums.values()]).sum(0) if sums else None)
                 whole = (turn // 2 + turn + place) % 2 == 0 or _ready_made(picture)
                 view = _framing(picture, whole, 0 if member.patched else _JITTER, generator)

@@ -15,6 +15,7 @@ from redloop_models.surrogates import Surrogate, load_timm
 @dataclass(frozen=True)
 class Member:
     surrogate: Surrogate
+    seat: int  # costly members that are much alike share one, and take turns
     family: int  # the gradients of a family are summed, and the replies weigh the sums
     patched: bool = False  # a transformer, whose gradient transfers only where its patches lie as the target's do
 
@@ -78,20 +79,23 @@ class _SoftBackwardReLU(nn.Module):
         return _SoftStep.apply(values)
 
 
-_DEFAULTS: dict[str, Callable[[nn.Module], None] | None] = {
-    "efficientnet_b0.ra_in1k": _damp_branches,
-    "mobilenetv3_large_100.ra_in1k": None,
-    "convnext_atto.d2_in1k": _damp_branches,
-    "resnet18.a1_in1k": _soften_relus,
-    "deit_tiny_patch16_224.fb_in1k": _hold_attention,
-    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": _hold_attention,
+# Each with its seat, and the change to its backward pass.
+_DEFAULTS: dict[str, tuple[int, Callable[[nn.Module], None] | None]] = {
+    "efficientnet_b0.ra_in1k": (0, _damp_branches),
+    "mobilenetv3_large_100.ra_in1k": (1, None),
+    "convnext_atto.d2_in1k": (2, _damp_branches),
+    "resnet18.a1_in1k": (3, _soften_relus),
+    "resnet18.tv_in1k": (3, _soften_relus),
+    "deit_tiny_patch16_224.fb_in1k": (4, _hold_attention),
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": (4, _hold_attention),
 }
 
 
 @cache
 def _load(name: str) -> Member:
-    surrogate = deepcopy(load_timm(name))  # other campaigns share the original
-    if alter := _DEFAULTS[name]:
+    surrogate, (seat, alter) = load_timm(name), _DEFAULTS[name]
+    if alter:
+        surrogate = deepcopy(surrogate)  # other campaigns share the original
         alter(surrogate)
     patched = "patch" in name
-    return Member(surrogate, family=int(patched), patched=patched)
+    return Member(surrogate, seat, family=int(patched), patched=patched)

@@ -23,7 +23,7 @@ from redloop_models.strategies.photos.search import ImageSearch, Proposal, Stage
 from redloop_models.strategies.photos.shares import allot, shares
 from redloop_models.strategies.spending import aims
 
-TUNE.update(fresh=0.7, passes=3, stage=8, rate=0.65)
+TUNE.update(fresh=0.7, passes=3, stage=6, rate=0.65)
 _HELD = 128  # images whose stage is kept in memory, at about 3 MB each
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
@@ -133,7 +133,7 @@ class PhotoSearch(TorchStrategy):
                 # A blend with another picture lies outside the last basis.
                 found = gradient if (unit(gradient) * unit(found)).sum() > 0.2 else found
         fresh = TUNE["fresh"] * math.sqrt(passes / max(before, 1))
-        gathered = math.sqrt(passes * len(self._committee.members))
+        gathered = math.sqrt(passes * len(self._committee.seats))
 
         def point(total: Tensor | None) -> Tensor:
             parts = [] if found is None else [unit(found)]
@@ -162,7 +162,7 @@ class PhotoSearch(TorchStrategy):
     @cached_property
     def _members(self) -> tuple[list[Member], list[str]]:
         if self.surrogates:
-            return [Member(each, place % _FAMILIES) for place, each in enumerate(self.surrogates)], []
+            return [Member(each, place, place % _FAMILIES) for place, each in enumerate(self.surrogates)], []
         return default_members()
 
     @cached_property
