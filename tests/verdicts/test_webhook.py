@@ -1,12 +1,13 @@
 import json
 import logging
+from functools import partial
 
 import numpy as np
 import pytest
 
 from redloop.client import NewCampaign, ServerError
 from redloop.resources import campaigns, webhooks
-from support.driving import drive, start_campaign, wait_for
+from support.driving import drive, start_campaign
 from support.target import KEY, sample_images
 
 SECRET = "T0ken0fTheH00k"
@@ -55,7 +56,8 @@ def test_a_bad_address_is_refused_without_being_repeated(run, mock):
     assert (status, "webhook" in said, SECRET in said, mock.queries) == (2, True, False, [])
 
 
-def test_on_a_server_only_an_admin_names_it_and_the_tick_calls_it(store, mock, service, client_as):
+def test_on_a_server_only_an_admin_names_it_and_each_stop_is_told_once(store, mock, service, client_as, monkeypatch):
+    monkeypatch.setattr(webhooks, "_LOOK_SECONDS", 0)
     campaigns.cancel(store, first := start_campaign(store, mock, target={"submit": False}))
     admin = client_as(store)
     ids = admin.campaign(first).model_dump(include={"dataset_id", "target_id"})
@@ -66,17 +68,11 @@ def test_on_a_server_only_an_admin_names_it_and_the_tick_calls_it(store, mock, s
     campaign_id = admin.create_campaign(new).id
     assert not service.hooks
 
-    def tick_until(hooks):
-        drive(store, campaign_id, lambda _: len(service.hooks) >= hooks, calls=hooks == 3)
-
-    for hooks in (1, 2):
-        admin.pause(campaign_id)
-        tick_until(hooks)
-        admin.resume(campaign_id)
-        drive(store, campaign_id, lambda _: True, calls=False)
-    tick_until(3)
-    drive(store, campaign_id)
+    for change in (admin.pause, admin.resume, admin.pause, admin.resume, partial(drive, store)):
+        change(campaign_id)
+        for _ in range(2):
+            webhooks.announce_all(store)
     assert [message["state"] for _, _, message in service.hooks] == ["paused", "paused", "finished"]
-    events = wait_for(lambda: admin._http.get("events").text)
+    events = admin._http.get("events").text
     assert "Told the webhook" in events
     assert SECRET not in events + admin.campaign(campaign_id).model_dump_json()

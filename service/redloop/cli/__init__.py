@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
 from redloop.cli import surrogates, targets
+from redloop.cli.flags import in_flags
 from redloop.cli.local import evaluations, forensics, practice, replay, run, serve, submit, sweep
 from redloop.cli.remote import campaigns, service
 from redloop.errors import RedloopError, one_line
@@ -76,5 +77,5 @@ def _hang_up(*_: object) -> None:
 
 
 def _refuse(message: str) -> None:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {in_flags(message)}", file=sys.stderr)
     sys.exit(2)

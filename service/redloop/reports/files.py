@@ -16,6 +16,7 @@ from redloop.reports.archive import write_archive
 from redloop.reports.report import report_html
 from redloop.reports.results import Results
 from redloop.schemas.campaigns import CampaignView
+from redloop.spreadsheets import as_text
 
 ExportName = Literal["submission.npz", "images.csv", "summary.json", "examples.zip", "report.html", "campaign.zip"]
 
@@ -56,15 +57,6 @@ def write_files(folder: Path, names: list[ExportName], write: Callable[[ExportNa
 def image_rows(results: Results) -> list[dict[str, Any]]:
     left_out = {"position", "shape", "best_observation", "override", "overridden_by"}
     return [image.model_dump(mode="json", exclude=left_out) for image in results.images]
-
-
-def as_text(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@") else cell
-
-
-def from_text(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
 
 
 def _submission(results: Results, file: BinaryIO) -> None:

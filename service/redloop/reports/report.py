@@ -46,6 +46,7 @@ def report_html(results: Results) -> bytes:
         "campaign.html",
         campaign=campaign,
         target=results.target,
+        is_local=results.is_local,
         summary=results.summary,
         class_name=lambda index: names.get(index, f"class {index}"),
         verdict=results.verdict,

@@ -37,6 +37,7 @@ class Results:
             self.verdict = self.campaign.verdict
             row, self._image_rows = find(session, Campaign, campaign_id), images_of(session, campaign_id)
             self.target, self.medium, self.dataset_digest = row.target.spec, row.medium, row.dataset.digest
+            self.is_local = row.target.transient
             self.images = [views.image_view(image, row.options.norm) for image in self._image_rows]
             self.charts = campaign_charts(session, [campaign_id])
             self._dataset, self._catalogue = row.dataset, Catalogue.of(row.dataset)
@@ -141,7 +142,7 @@ class Results:
             "remote_score": campaign.remote_score,
             "score_by_round": [each.score for each in self.rounds],
             "compute_seconds_by_round": [round(each.compute_seconds, 2) for each in self.rounds],
-            "target": self.target.url,
+            "target": campaign.target_name if self.is_local else self.target.url,
             "output": campaign.output,
             "methods": campaign.methods,
             "surrogates": campaign.surrogates,

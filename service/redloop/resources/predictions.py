@@ -7,8 +7,8 @@ from redloop.errors import BadInput
 from redloop.outbox.dispatch import Parcel
 from redloop.outbox.single import send_once
 from redloop.protocols import submission_request, submission_score
-from redloop.reports.files import from_text
 from redloop.schemas.states import Action, Outcome, Owner
+from redloop.spreadsheets import from_text
 from redloop.store import Store, find
 from redloop.store.tables import Call, Target
 

@@ -122,16 +122,15 @@ def _advice(campaign: Campaign, verdict: CampaignVerdict) -> str:
     if bar is not None and (below := _below(verdict.robust, bar)):
         return f"That fails the required {percent(bar)} at {listed([each.label for each in below])}: {harden}."
 
-    if verdict.still_falling:
-        step = "raise the budget before you rely on it, since the attack was still gaining when it ended"
-    elif campaign.options.strategy == "replay":
-        step = "run a full campaign to measure this model, since examples made for another are a weak attack"
-    elif not verdict.robust:
-        step = "name the largest change that the model must withstand, as a radius, to get its robust accuracy"
-    elif bar is None and (weakest := min(verdict.robust, key=lambda each: each.accuracy)).accuracy < (
-        verdict.clean.accuracy / 2
-    ):
+    weakest = min(verdict.robust, key=lambda each: each.accuracy, default=None)
+    if bar is None and weakest and weakest.accuracy < verdict.clean.accuracy / 2:
         step = f"if changes of {weakest.label} matter to you, {harden}"
+    elif campaign.options.strategy == "replay":
+        step = "run a full campaign to measure this model, since saved examples alone are a weak attack"
+    elif weakest is None:
+        step = "name the largest change that the model must withstand, as a radius, to get its robust accuracy"
+    elif verdict.still_falling:
+        step = "raise the budget before you rely on it, since the attack was still gaining when it ended"
     elif campaign.options.strategy != "white-box" and verdict.white_box is None:
         step = "if you have the weights, confirm it with the white-box strategy, which is a stronger attack"
     else:

@@ -6,13 +6,14 @@ Such an address is often its own password, so it is stored encrypted and appears
 import html
 import logging
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import httpx
 from pydantic import SecretStr
 from sqlalchemy import select, update
 
+from redloop.errors import NotFound
 from redloop.outbox.transport import Transport
 from redloop.resources import views
 from redloop.schemas.campaigns import CampaignView
@@ -24,10 +25,10 @@ log = logging.getLogger(__name__)
 
 _TOLD = (CampaignState.FINISHED, CampaignState.FAILED, CampaignState.PAUSED)
 _PAUSES = (0, 1, 4)  # before each try
-_TIMEOUT = 10
+_TIMEOUT, _LOOK_SECONDS = 10, 1
 _IN_MESSAGE = {"id", "name", "state", "problem", "score", "fooled", "images", "queries", "asked", "verdict"}
 
-UNANNOUNCED = select(Campaign.id).where(
+_UNANNOUNCED = select(Campaign.id).where(
     Campaign.sealed_webhook.is_not(None), Campaign.announced.is_distinct_from(Campaign.state)
 )
 
@@ -37,6 +38,16 @@ def set_address(store: Store, campaign_id: int, address: SecretStr | None) -> No
     with store.write() as session:
         campaign = find(session, Campaign, campaign_id, lock=True)
         campaign.sealed_webhook, campaign.announced = sealed, None
+
+
+def announce_all(store: Store) -> None:
+    """A step of a server's loop. It ends with a rest, so that the loop does not look ten times a second."""
+    with store.read() as session:
+        changed = session.scalars(_UNANNOUNCED).all()
+    for campaign_id in changed:
+        with suppress(NotFound):  # deleted meanwhile
+            announce(store, campaign_id)
+    time.sleep(_LOOK_SECONDS)
 
 
 def announce(store: Store, campaign_id: int) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from redloop.cli import reading
 from redloop.cli.campaign_file import run_spec, target_flags
-from redloop.cli.flags import Flags, flags_from
+from redloop.cli.flags import Flags, flags_from, in_flags
 from redloop.cli.local import launching
 from redloop.cli.local.connecting import Connection, connect
 from redloop.cli.progress import Progress, describe_cost, exit_status, print_verdict
@@ -79,8 +79,8 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
         raise Conflict(_with_mend(campaign.problem))
     if campaign.state == CampaignState.FINISHED and campaign.verdict is not None:
         raise typer.Exit(exit_status(campaign))
-    again = " The same command resumes it." if campaign.state == CampaignState.PAUSED and cost.pictures else ""
-    again *= spec.strategy != "replay"
+    resumable = campaign.state == CampaignState.PAUSED and cost.pictures and spec.strategy != "replay"
+    again = " The same command resumes it." if resumable else ""
     reason = "" if interrupted or not campaign.problem else f" {_with_mend(campaign.problem)}"
     typer.echo(f"The campaign is {campaign.state}.{reason}{'' if 'same command' in reason else again}", err=True)
     raise typer.Exit(130 if interrupted else 1 if campaign.queries else 2)
@@ -97,4 +97,4 @@ def _print_figures(campaign: CampaignView, *, is_old: bool) -> None:
 
 
 def _with_mend(problem: str | None) -> str:
-    return " ".join([problem or "", *(mend for words, mend in _MENDS.items() if words in (problem or ""))])
+    return " ".join([in_flags(problem or ""), *(mend for words, mend in _MENDS.items() if words in (problem or ""))])
