@@ -165,7 +165,7 @@ class Grader:
             standing.corroborated |= is_clean
             standing.confirmed_at = standing.confirmed_at if is_clean else standing.answers
             if is_clean or grade.fooled:
-                old.repeats = [grade.reading.margin]
+                old.repeats, old.weak = [grade.reading.margin], False
             else:
                 standing.drop(old)
             return

@@ -167,10 +167,12 @@ class Standing(BaseModel):
             self.label = self.label if self.labelled else None
 
     def _counts(self, evidence: Evidence, target: Steadiness) -> bool:
+        if evidence.weak:
+            return False
         if not target.noisy:
             return bool(evidence.repeats) or (evidence.vouched and target.steady)
         borne_out = evidence is self.clean or target.labels_only or not self.is_weak(evidence, target)
-        return borne_out and not evidence.weak and not self.repeats_needed(evidence, target)
+        return borne_out and not self.repeats_needed(evidence, target)
 
     def _prospect(self, evidence: Evidence, target: Steadiness) -> tuple[bool, float]:
         weak = self.is_weak(evidence, target)

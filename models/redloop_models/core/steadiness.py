@@ -54,7 +54,9 @@ class Steadiness(BaseModel):
 
     @property
     def noisy(self) -> bool:
-        return self.surprises >= max(_LEAST_SURPRISES, _NOISY_SHARE * self.checks)
+        # A label shows no noise away from the boundary, so the repeats of safe examples must not outvote the rest.
+        checks = min(self.checks, _REMEMBERED) if self.labels_only else self.checks
+        return self.surprises >= max(_LEAST_SURPRISES, _NOISY_SHARE * checks)
 
     @property
     def steady(self) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 
 from redloop_models.core.outputs import OutputSpace, filled
 
+_SMALLEST_SHARE = 1e-6
+
 
 class Criterion(ABC):
     """Turns an output into a margin, which is above 0 when the target is fooled.
@@ -34,7 +36,12 @@ class Criterion(ABC):
 
     def scores(self, logits: np.ndarray, space: OutputSpace) -> np.ndarray:
         """The target's rows in the classes that this criterion tells apart. Raises ValueError if it cannot."""
-        return logits
+        if space.kind != "top-k" or space.certainty is None:
+            return logits
+        # Where only the first class has a score, the rest of the probability stands for its rivals.
+        unknown, first = np.isnan(logits), np.fmax.reduce(logits, axis=1, keepdims=True)
+        rest = np.minimum(np.log(np.maximum(-np.expm1(first), _SMALLEST_SHARE)), first - 0.1)
+        return np.where(unknown & ((~unknown).sum(axis=1, keepdims=True) == 1), rest, logits)
 
     def class_names(self, names: Sequence[str]) -> Sequence[str]:
         """Of the columns of `scores`, given the target's."""

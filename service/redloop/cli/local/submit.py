@@ -12,12 +12,13 @@ from redloop.cli.local.waiting import when_the_gate_opens
 from redloop.outbox import outcomes
 from redloop.resources import predictions
 from redloop.resources import targets as registry
+from redloop.schemas.access import Access
 from redloop.schemas.states import Outcome
 from redloop.schemas.targets import TargetSpec
 from redloop.settings import Settings
 from redloop.store import Store
 
-_FOR_QUERIES = set(TargetSpec.model_fields) - {"url", "task", "submit_every", "timeout", "auth_header"}
+_FOR_QUERIES = set(TargetSpec.model_fields) - {"url", "task", "submit_every", "timeout", *Access.model_fields}
 
 
 @flags_from(TargetSpec, into="target", skip=_FOR_QUERIES, rename={"url": "target"})
