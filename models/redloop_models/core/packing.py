@@ -43,4 +43,7 @@ class PackedImages:
         """C x H x W uint8."""
         shape = self.shapes[position]
         content = zstandard.decompress(self._read(*self._ends[position : position + 2]), math.prod(shape))
-        return np.frombuffer(content, np.uint8).reshape(shape).cumsum(axis=1, dtype=np.uint8)
+        levels = np.frombuffer(content, np.uint8).reshape(shape).copy()
+        for row in range(1, shape[1]):  # on a photo, cumsum is far slower
+            levels[:, row] += levels[:, row - 1]
+        return levels
