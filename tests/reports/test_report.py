@@ -81,7 +81,7 @@ def test_the_pictures_of_an_eight_bit_campaign_are_the_very_examples(results):
 
 
 def test_a_campaign_that_fooled_nothing_says_so(laptop, mock):
-    report = Report(finished(laptop, start_campaign(laptop, mock, rounds=1)))
+    report = Report(finished(laptop, start_campaign(laptop, mock, rounds=1, strategy="random")))
     assert "No change that fools the target was found" in report.text
     assert report.pictures == []
 

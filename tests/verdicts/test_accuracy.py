@@ -16,7 +16,7 @@ from support.driving import drive, start_campaign, view
 from support.pictures_server import Pooled
 from support.target import FAULTS, KEY, fine, logits_of, sample_images, without_first_row
 
-QUIET = {"submit": False}
+QUIET = {"target": {"submit": False}, "strategy": "random"}
 
 
 def with_two_wrong_labels(count=20):
@@ -58,7 +58,7 @@ def test_the_gate_sets_the_exit_status(command, mock, monkeypatch, tmp_path):
         status, said = command(*run, *wrong.split())
         assert (status, cause in said, mock.queries) == (2, True, [])
 
-    run += ["--rounds", 5, "--effort", 0.05, "--radius", 0.4]
+    run += ["--rounds", 9, "--strategy", "random", "--radius", 3]
     assert command(*run)[0] == 0
     accuracy = json.loads((tmp_path / "results/summary.json").read_text())["robust_accuracy"][0]["accuracy"]
     asked = len(mock.queries)
@@ -82,14 +82,14 @@ def test_the_gate_sets_the_exit_status(command, mock, monkeypatch, tmp_path):
 )
 def test_a_campaign_that_could_not_measure_never_passes(laptop, mock, script, rounds, cause):
     mock.script.extend(script)
-    campaign = drive(laptop, start_campaign(laptop, mock, target=QUIET, rounds=rounds, radii=[1e-4], fail_under=0.1))
+    campaign = drive(laptop, start_campaign(laptop, mock, **QUIET, rounds=rounds, radii=[1e-4], fail_under=0.1))
     assert campaign.verdict.robust[0].accuracy > 0.8
     assert (campaign.verdict.passed, exit_status(campaign)) == (False, 1)
     assert cause in campaign.verdict.sentences[1]
 
 
 def test_it_says_whether_accuracy_was_still_falling(store, mock):
-    campaign_id = start_campaign(store, mock, target=QUIET, rounds=1, radii=[0.15])
+    campaign_id = start_campaign(store, mock, **QUIET, rounds=1, radii=[3])
     drive(store, campaign_id)
     for rounds in range(3, 9):
         campaigns.extend(store, campaign_id, campaigns.Spending(rounds=rounds))
@@ -97,14 +97,14 @@ def test_it_says_whether_accuracy_was_still_falling(store, mock):
             break
     assert 0 < early.robust[0].accuracy < 1
     assert early.still_falling
-    assert "At 0.15 it was still falling" in early.caveat
+    assert "At 3 it was still falling" in early.caveat
 
-    hopeless = drive(store, start_campaign(store, mock, target=QUIET, rounds=4, radii=[1e-4])).verdict
+    hopeless = drive(store, start_campaign(store, mock, **QUIET, rounds=4, radii=[1e-4])).verdict
     assert (hopeless.still_falling, hopeless.shortfall) == (False, None)
 
 
 def test_radii_can_be_named_afterwards(laptop, mock, client_as):
-    campaign_id = start_campaign(laptop, mock, target=QUIET, rounds=4)
+    campaign_id = start_campaign(laptop, mock, **QUIET, rounds=4)
     assert drive(laptop, campaign_id).verdict.robust == []
     client = client_as(laptop)
     with pytest.raises(ServerError, match="give a radius"):
@@ -123,7 +123,7 @@ def test_a_white_box_figure_stands_beside_a_black_box_one_of_the_same_model(mock
     endpoint = {"url": mock.url, "task": "task", "key": KEY, "query_every": 0, "submit": False}
 
     def black_box():
-        return redloop.audit(endpoint, pixels, labels, rounds=4, effort=0.05, radius=0.15)
+        return redloop.audit(endpoint, pixels, labels, rounds=4, strategy="random", radius=0.15)
 
     redloop.audit(f"{code}:other", pixels, labels, strategy="white-box", effort=0.05)
     assert black_box().verdict.white_box is None

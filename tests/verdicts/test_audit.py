@@ -33,7 +33,7 @@ def test_a_function_is_audited_inside_an_event_loop_and_leaves_nothing_behind(tm
     threads = set(threading.enumerate())
 
     async def cell():
-        return redloop.audit(logits_of, PIXELS, LABELS, rounds=5, effort=0.05)
+        return redloop.audit(logits_of, PIXELS, LABELS, rounds=9, strategy="random")
 
     result = asyncio.run(cell())
     fooled = np.array([row["fooled"] for row in result.table])
@@ -79,6 +79,8 @@ def test_a_module_is_left_as_it_was():
 def test_an_endpoints_cooldown_holds_across_calls(mock):
     for name in ("first", "second"):
         redloop.audit(mock.url, PIXELS, LABELS, task="task", key=KEY, query_every=1, submit=False, rounds=1, name=name)
+    with pytest.warns(match="not asked again"):
+        redloop.audit(mock.url, PIXELS, LABELS, task="task", key=KEY, query_every=1, submit=False, rounds=1, name=name)
     assert len(mock.queries) == 2
     assert mock.shortest_gap() >= 1
 
@@ -86,7 +88,7 @@ def test_an_endpoints_cooldown_holds_across_calls(mock):
 def test_an_outage_is_no_result(mock):
     mock.script.extend([fine, *[lambda _: (503, {})] * 9])
     with pytest.raises(redloop.RedloopError, match="paused"):
-        redloop.audit(mock.url, PIXELS, task="task", key=KEY, query_every=0, submit=False, rounds=3, effort=0.05)
+        redloop.audit(mock.url, PIXELS, task="task", key=KEY, query_every=0, submit=False, rounds=3, strategy="random")
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,6 @@ def test_the_ci_job(command):
 def test_the_python_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"model": Pooled(), "retrained": Pooled(PIXELS, 4), "images": PIXELS, "labels": LABELS}
-    exec(blocks("python.md", "python").replace("rounds=8", "rounds=4, effort=0.05"), names)
+    exec(blocks("python.md", "python").replace("rounds=8", "rounds=4, strategy='random'"), names)
     assert "at 2/255 in L-infinity" in capsys.readouterr().out
     assert summary("results")["robust_accuracy"] == names["result"].robust_accuracy

@@ -59,7 +59,7 @@ def test_picture_files_are_sent_byte_for_byte(kind, command, service, monkeypatc
     pictures = [Image.fromarray(np.uint8(np.rint(255 * each)).transpose(1, 2, 0)) for each in pixels]
     target = {"protocol": "raw", "rate": "1000/s", "format": "jpeg" if kind == "jpeg" else "png"}
     if kind == "jpeg":
-        redloop.audit(service.url, pictures, labels, budget=48, effort=0.05, out="old", **target)
+        redloop.audit(service.url, pictures, labels, budget=72, strategy="random", out="old", **target)
     else:
         sized = [each.resize((8 + 8 * (n % 3), 16), Image.Resampling.NEAREST) for n, each in enumerate(pictures)]
         redloop.audit(Pooled(), sized, labels, strategy="white-box", effort=0.05, out="old")
@@ -98,7 +98,7 @@ def test_a_noisy_target_is_sent_nothing_but_the_saved_pictures(floats):
 def test_a_campaign_starts_from_old_examples_in_any_order(floats, mock):
     pixels, labels = sample_images()
     started = redloop.audit(
-        endpoint(mock), (pixels + 1e-3)[::-1], labels[::-1], start_from=floats, rounds=3, effort=0.05
+        endpoint(mock), (pixels + 1e-3)[::-1], labels[::-1], start_from=floats, rounds=3, strategy="random"
     )
     assert started.score <= floats.score * (1 + 1e-6)
     assert "8 saved examples" in started.report
@@ -107,7 +107,7 @@ def test_a_campaign_starts_from_old_examples_in_any_order(floats, mock):
 
 
 def test_the_api_replays_starts_from_and_compares(store, mock, client_as):
-    client, old = client_as(store, "operator"), drive(store, start_campaign(store, mock, rounds=5))
+    client, old = client_as(store, "operator"), drive(store, start_campaign(store, mock, rounds=9, strategy="random"))
     target = targets.register(store, NewTarget(name="again", **endpoint(mock) | {"submit": True, "submit_every": 0}))
     submitted = len(mock.submissions)
     replayed = drive(store, client.replay(old.id, target.id).id)
@@ -116,7 +116,7 @@ def test_the_api_replays_starts_from_and_compares(store, mock, client_as):
     assert client.compare(old.id, replayed.id).outcome == "same"
     assert b"<polyline" in client.comparison_page(old.id, replayed.id)
 
-    new = NewCampaign(dataset_id=old.dataset_id, target_id=target.id, rounds=3, effort=0.05, start_from=old.id)
+    new = NewCampaign(dataset_id=old.dataset_id, target_id=target.id, rounds=3, strategy="random", start_from=old.id)
     assert drive(store, client.create_campaign(new).id).score <= old.score
     with pytest.raises(ServerError, match="start_from"):
         client.create_campaign(NewCampaign(dataset_id=old.dataset_id, target_id=target.id, strategy="replay"))

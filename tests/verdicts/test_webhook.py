@@ -23,7 +23,7 @@ def run(command, mock, service, monkeypatch, tmp_path):
         pixels, labels = sample_images()
         np.savez(tmp_path / "images.npz", images=pixels, labels=(labels + shift) % 4)
         target = ["--target", mock.url, "--task", "task", "--query-every", 0, "--no-submit"]
-        return command("run", "images.npz", *target, "--rounds", 1, *more)
+        return command("run", "images.npz", *target, "--rounds", 1, "--strategy", "random", *more)
 
     return run
 
@@ -61,7 +61,7 @@ def test_on_a_server_only_an_admin_names_it_and_each_stop_is_told_once(store, mo
     campaigns.cancel(store, first := start_campaign(store, mock, target={"submit": False}))
     admin = client_as(store)
     ids = admin.campaign(first).model_dump(include={"dataset_id", "target_id"})
-    new = NewCampaign(**ids, rounds=1, webhook=f"{service.url}/hook/{SECRET}")
+    new = NewCampaign(**ids, rounds=1, strategy="random", webhook=f"{service.url}/hook/{SECRET}")
     with pytest.raises(ServerError, match="only an admin"):
         client_as(store, "operator").create_campaign(new)
 

@@ -8,6 +8,7 @@ replay(result, "https://staging.example/predict", protocol="upload", rate="5/s")
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
@@ -21,7 +22,7 @@ from redloop.cli.campaign_file import target_settings, with_goal
 from redloop.cli.flags import Flags
 from redloop.cli.local import launching
 from redloop.cli.local.connecting import Connection, connect
-from redloop.cli.progress import Progress
+from redloop.cli.progress import Progress, describe_age, describe_cost
 from redloop.cli.reading import require_writable
 from redloop.errors import BadInput, Conflict
 from redloop.reports import comparison
@@ -44,11 +45,12 @@ __all__ = ["AuditResult", "audit", "compare", "replay"]
 
 Saved = AuditResult | Path | str
 
+_LONG_WAIT = 30  # seconds
 _LISTS = {"radius": "radii", "surrogate": "surrogates"}  # by the flag that gives one item
 _TARGET_SETTINGS = {*TargetSpec.model_fields, "curl", "key"}
 
 
-def audit(model: Any, images: Any, labels: Any = None, *, progress: bool = False, **options: Any) -> AuditResult:
+def audit(model: Any, images: Any, labels: Any = None, *, progress: bool | None = None, **options: Any) -> AuditResult:
     """Run a campaign, and return what it found.
 
     `model` is a torch module or a function that takes N x C x H x W float32 in [0, 1] and gives a row of scores for
@@ -70,7 +72,7 @@ def audit(model: Any, images: Any, labels: Any = None, *, progress: bool = False
         return _run(settings, spec, read, held.enter_context(connect(settings, target)), target, progress)
 
 
-def replay(results: Saved, model: Any, *, progress: bool = False, **options: Any) -> AuditResult:
+def replay(results: Saved, model: Any, *, progress: bool | None = None, **options: Any) -> AuditResult:
     """Send the examples of a result, or of a folder of results, to a model. The rest is as in `audit`."""
     with _plain_errors(), _on_disk(results) as path, closing(Archive.at(path)) as saved:
         settings, target, options = _sorted_out(model, {"submit": False} | options)
@@ -110,7 +112,7 @@ def _plain(value: Any) -> Any:
 
 
 def _run(
-    settings: Settings, spec: RunSpec, images: ImageSet, connection: Connection, target: Flags, progress: bool
+    settings: Settings, spec: RunSpec, images: ImageSet, connection: Connection, target: Flags, progress: bool | None
 ) -> AuditResult:
     members = launching.surrogates_for(spec, images, connection, here=True)
     if out := spec.out if "out" in spec.model_fields_set else None:
@@ -118,6 +120,11 @@ def _run(
         require_writable(out)
     with _store(settings, lasting=not callable(target["url"])) as store:
         campaign_id = launching.find_or_create(store, spec, images, members, connection)
+        cost, answered = launching.outlook(store, campaign_id)
+        if progress is None:  # a notebook's cell should not wait for a cooldown in silence
+            progress = cost is not None and cost.seconds > _LONG_WAIT
+        if progress and cost:
+            print(describe_cost(cost), flush=True)
         with (
             _own_random_numbers(),
             worker_in_thread(store, campaign_id),
@@ -129,6 +136,8 @@ def _run(
             raise KeyboardInterrupt
         if (campaign := launching.view(store, campaign_id)).state != CampaignState.FINISHED:
             raise Conflict(f"The campaign is {campaign.state}. {campaign.problem or ''}".strip())
+        if campaign.answered == answered and campaign.measured_at and not connection.transient:
+            warnings.warn(f"{describe_age(campaign.measured_at)} For a new model, give another name.", stacklevel=3)
         results = Results(store, campaign_id)
         result = AuditResult({name: export(results, name) for name in export_names(campaign)}, results)
     if out:

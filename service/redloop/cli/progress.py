@@ -1,5 +1,6 @@
 """A campaign in the terminal: a line for each round, and a live one below them."""
 
+from datetime import datetime
 from typing import Self
 
 from rich.console import Console
@@ -58,6 +59,12 @@ def describe_cost(cost: Cost) -> str:
     wait = f"take at least {format_duration(cost.seconds)}" if cost.seconds >= 1 else "need no wait"
     quota = "" if cost.quota_left is None else f" The quota has {cost.quota_left:,} left."
     return f"It will ask at most {cost.pictures:,} images in {cost.requests:,} requests, which {wait}.{quota}"
+
+
+def describe_age(measured_at: datetime) -> str:
+    return (
+        f"The target was not asked again: these figures were measured on {measured_at.astimezone():%Y-%m-%d %H:%M %Z}."
+    )
 
 
 def print_verdict(verdict: CampaignVerdict) -> None:

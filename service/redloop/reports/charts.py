@@ -76,7 +76,9 @@ def accuracy_chart(curves: Sequence[Curve], norm: str, radii: Sequence[float]) -
     return Chart(
         name="accuracy",
         title="Robustness curve",
-        about="Accuracy when changes of up to each size are allowed",
+        about="Searched at the dashed radii; elsewhere it may be far lower"
+        if radii
+        else "Accuracy under changes of up to each size",
         nothing=_NOT_YET,
         stepped=True,
         x=across,

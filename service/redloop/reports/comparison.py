@@ -144,6 +144,8 @@ def _attack_differences(old: Manifest, new: Manifest) -> list[tuple[str, bool | 
         differences.append((text, second.effort > first.effort))
     if old.had_starts != new.had_starts:
         differences.append((f"only the {'new' if new.had_starts else 'old'} began from examples", new.had_starts))
+    if bool(first.radii) != bool(second.radii):
+        differences.append((f"only the {'new' if second.radii else 'old'} aimed at radii", bool(second.radii)))
     if first.eight_bit != second.eight_bit:
         differences.append((f"only the {'new' if second.eight_bit else 'old'} is 8-bit", first.eight_bit))
     return differences

@@ -78,7 +78,7 @@ def _finding(campaign: Campaign, verdict: CampaignVerdict) -> str:
     norm, images = campaign.options.distance.title, plural(campaign.images, "image")
     spent = f"{_attacker(campaign)}, in {plural(campaign.queries, 'query', 'queries')}"
     if campaign.asked != campaign.queries:
-        spent += f" of {plural(campaign.asked, 'picture')} in all"
+        spent += f" ({plural(campaign.asked, 'picture')})"
     clean = f"{percent(verdict.clean.accuracy)} on {images} when clean"
     if not (campaign.dataset.labelled and campaign.options.criterion.uses_labels):
         clean += " (its own answers stand for the labels)"
@@ -90,8 +90,8 @@ def _finding(campaign: Campaign, verdict: CampaignVerdict) -> str:
         return f"Against {spent}, the model's accuracy was {clean}, and no change that fools it was found{so_far}."
     changed, change = plural(campaign.fooled - campaign.already_wrong, "image"), verdict.median_change
     return (
-        f"Against {spent}, the model's accuracy was {clean}, and it was fooled on {changed}{so_far} "
-        f"by a median change of {figure(change.norm)} in {norm} ({change.levels})."
+        f"Against {spent}, the model's accuracy was {clean}, and changes fooled it on {changed}{so_far}, "
+        f"with a median size of {figure(change.norm)} in {norm} ({change.levels})."
     )
 
 

@@ -20,11 +20,11 @@ from redloop.reports.archive import ARCHIVE, Archive
 from redloop.resources import campaigns, datasets, targets, verdicts, views, webhooks
 from redloop.resources.retraining import answers_as_before
 from redloop.rounds.scheduler import Scheduler
-from redloop.schemas.campaigns import CampaignOptions, CampaignView, NewCampaign, Spending
+from redloop.schemas.campaigns import CampaignOptions, CampaignView, Cost, NewCampaign, Spending
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.states import CampaignState
 from redloop.schemas.verdicts import VerdictOptions
-from redloop.store import Store
+from redloop.store import Store, find
 from redloop.store.tables import Campaign, Dataset
 from redloop_models.core.pictures import to_levels
 from redloop_models.images import ImageSet
@@ -120,6 +120,13 @@ def _taken_up(
     verdicts.change_question(store, known.id, question, by=campaigns.COMMAND_LINE)
     campaigns.take_up(store, known.id, wanted)
     return known.id
+
+
+def outlook(store: Store, campaign_id: int) -> tuple[Cost | None, int]:
+    """What it may still spend, if anything, and how many answers it has so far."""
+    with store.read() as session:
+        campaign = find(session, Campaign, campaign_id)
+        return views.cost(session, campaign) if campaign.can_ask else None, campaign.answered
 
 
 def drive(store: Store, campaign_id: int, show: Callable[[CampaignView], object]) -> bool:

@@ -10,17 +10,16 @@ from redloop.cli.campaign_file import run_spec, target_flags
 from redloop.cli.flags import Flags, flags_from, in_flags
 from redloop.cli.local import launching
 from redloop.cli.local.connecting import Connection, connect
-from redloop.cli.progress import Progress, describe_cost, exit_status, print_verdict
+from redloop.cli.progress import Progress, describe_age, describe_cost, exit_status, print_verdict
 from redloop.errors import Conflict
 from redloop.reports.files import write_all
 from redloop.reports.results import Results
-from redloop.resources import views, webhooks
+from redloop.resources import webhooks
 from redloop.schemas.campaigns import CampaignView
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.states import CampaignState
 from redloop.settings import Settings
-from redloop.store import Store, find
-from redloop.store.tables import Campaign
+from redloop.store import Store
 from redloop_models.images import ImageSet
 from redloop_workers.local import LocalWorker
 
@@ -58,10 +57,8 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
     reading.require_writable(spec.out)
     store = Store(settings)
     campaign_id = launching.find_or_create(store, spec, images, members, connection)
-    with store.read() as session:
-        stored = find(session, Campaign, campaign_id)
-        cost, answered = views.cost(session, stored), stored.answered
-    if cost.pictures and not stored.exhausted:
+    cost, answered = launching.outlook(store, campaign_id)
+    if cost is not None:
         print(describe_cost(cost), flush=True)
 
     with LocalWorker(settings, only_campaign=campaign_id) as worker, Progress() as progress:
@@ -79,7 +76,7 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
         raise Conflict(_with_mend(campaign.problem))
     if campaign.state == CampaignState.FINISHED and campaign.verdict is not None:
         raise typer.Exit(exit_status(campaign))
-    resumable = campaign.state == CampaignState.PAUSED and cost.pictures and spec.strategy != "replay"
+    resumable = campaign.state == CampaignState.PAUSED and cost and spec.strategy != "replay"
     again = " The same command resumes it." if resumable else ""
     reason = "" if interrupted or not campaign.problem else f" {_with_mend(campaign.problem)}"
     typer.echo(f"The campaign is {campaign.state}.{reason}{'' if 'same command' in reason else again}", err=True)
@@ -92,8 +89,7 @@ def _print_figures(campaign: CampaignView, *, is_old: bool) -> None:
     if campaign.already_wrong and (others := campaign.score_without_already_wrong) is not None:
         print(f"{campaign.already_wrong} needed no change and count as 0. Without them the score is {others:.6f}.")
     if is_old and campaign.measured_at:
-        when = f"{campaign.measured_at.astimezone():%Y-%m-%d %H:%M %Z}"
-        print(f"The target was not asked again: these figures were measured on {when}.")
+        print(describe_age(campaign.measured_at))
 
 
 def _with_mend(problem: str | None) -> str:
