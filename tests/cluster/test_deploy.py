@@ -118,9 +118,9 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
     target = api.create_target(
         NewTarget(name="mock", url=mock.url, task="task", key=KEY, query_every=0, submit_every=0)
     )
-    new = NewCampaign(dataset_id=dataset.id, target_id=target.id, rounds=6, effort=0.05)
+    new = NewCampaign(dataset_id=dataset.id, target_id=target.id, rounds=10, strategy="random")
     campaign = api.wait(api.create_campaign(new).id)
-    assert (campaign.state, len(mock.queries)) == ("finished", 6)
+    assert (campaign.state, len(mock.queries)) == ("finished", 10)
     assert json.loads(api.export(campaign.id, "summary.json"))["score"] == campaign.score < 1
     assert not any("libtorch" in each.path for each in psutil.Process(server.popen.pid).memory_maps())
 

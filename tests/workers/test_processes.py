@@ -37,7 +37,7 @@ def test_a_round_and_an_upload_do_not_wait_for_a_training_run(tmp_path, mock, cl
     np.savez(tmp_path / "images.npz", images=pixels, labels=labels)
     dataset = api.upload_dataset(tmp_path / "images.npz")
     target = api.create_target(NewTarget(name="mock", url=mock.url, task="task", key=KEY, query_every=0, submit=False))
-    campaign = api.create_campaign(NewCampaign(dataset_id=dataset.id, target_id=target.id, rounds=2, effort=0.05))
+    campaign = api.create_campaign(NewCampaign(dataset_id=dataset.id, target_id=target.id, rounds=2, strategy="random"))
     assert wait_for(lambda: api.campaign(campaign.id).state == "finished", pause=0.2)
     assert api.job(training.id).state == "running"
 

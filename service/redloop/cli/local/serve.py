@@ -4,6 +4,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import typer
 
 from redloop.durations import parse_duration
 from redloop.errors import BadInput
-from redloop.resources import tokens
+from redloop.resources import tokens, webhooks
 from redloop.rounds.scheduler import Scheduler
 from redloop.schemas.jobs import Lane
 from redloop.settings import Settings
@@ -56,7 +57,7 @@ def serve(
 
             dispatcher = Dispatcher(store)
             feed, readiness["broker"] = dispatcher.dispatch, dispatcher.check
-        running.enter_context(scheduler.running(feed))
+        running.enter_context(scheduler.running(feed, partial(webhooks.announce_all, store)))
         print(f"Serving at http://{host}:{listener.getsockname()[1]}", flush=True)
         config = uvicorn.Config(make_app(store, readiness), log_level="warning", timeout_graceful_shutdown=10)
         uvicorn.Server(config).run([listener])
