@@ -9,12 +9,15 @@ from torch.nn.functional import pad
 
 CELLS = 14  # along each side
 _SKETCH = 1024
+_STORED_SCALE = 256  # so that half precision keeps a map's small values
 
 # From red, green and blue to brightness and two differences of colour. The rows are orthonormal.
 _OPPONENTS = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]) / torch.tensor([[3.0], [2], [6]]).sqrt()
 
-# Prior variances of the weights. A field's reach is in cells.
-TUNE = dict(whole=0.25, each=0.15, colour=0.1, wide=0.15, near=0.3, cell=0.5, own=0.6)
+# Prior variances of the weights: over the whole picture, and in fields of three widths.
+_ALL_MAPS, _ONE_MAP, _ONE_COLOUR = 0.25, 0.15, 0.1
+_WIDE, _NEAR, _ONE_CELL = 0.15, 0.3, 0.5
+_APART = 0.6  # how far one map's weights stray, against those of all together
 
 
 def unit(values: Tensor) -> Tensor:
@@ -31,15 +34,13 @@ class Basis:
         self._shape = maps[0].shape
         cut = torch.stack([self._cut(unit(each)) for each in maps], 2)  # C x cells x M x pixels
         self._gram = cut @ cut.mT
-        # Scaled, so that half precision keeps the small values.
-        self._cut_maps = (cut * 256).half()
+        self._cut_maps = (cut * _STORED_SCALE).half()
         self.mean = torch.tensor(weights, dtype=torch.float32).expand(cut.shape[:3])
         self.mean = self.mean / self.length(self.mean)
 
-    def features(self, changes: Sequence[Tensor]) -> Tensor:
-        """Q x C x cells x M: each change's product with each piece."""
-        cut = torch.stack([self._cut(each) for each in changes], 3)
-        return (self._cut_maps.float() @ cut).permute(3, 0, 1, 2) / 256
+    def features(self, change: Tensor) -> Tensor:
+        """C x cells x M: a change's product with each piece."""
+        return (self._cut_maps.float() @ self._cut(change)[..., None])[..., 0] / _STORED_SCALE
 
     def features_of(self, weights: Tensor) -> Tensor:
         """Of the change that these weights make."""
@@ -50,7 +51,7 @@ class Basis:
 
     def change(self, weights: Tensor) -> Tensor:
         channels, height, width = self._shape
-        cut = (weights[:, :, None] @ self._cut_maps.float()) / 256
+        cut = (weights[:, :, None] @ self._cut_maps.float()) / _STORED_SCALE
         joined = cut.view(channels, CELLS, CELLS, height // CELLS, width // CELLS).transpose(2, 3).reshape(channels, -1)
         return (_OPPONENTS.T @ joined if channels == 3 else joined).view(self._shape)
 
@@ -58,15 +59,15 @@ class Basis:
         """S times each of Q x C x cells x M."""
         shares = self.mean[0, 0].abs()
         shares = shares / shares.norm()
-        spread = (shares.square() + 0.15).sqrt() * TUNE["own"]
+        spread = (shares.square() + 0.15).sqrt() * _APART
         together = (features * shares).sum(3, keepdim=True)
         apart = features * spread
         result = torch.zeros_like(features)
-        for part, scale, whole in ((together, shares, TUNE["whole"]), (apart, spread, TUNE["each"])):
+        for part, scale, whole in ((together, shares, _ALL_MAPS), (apart, spread, _ONE_MAP)):
             grey = part.sum(1, keepdim=True)
-            fields = _fields(TUNE["wide"], TUNE["near"], TUNE["cell"]) @ (grey + 0.5 * part).transpose(0, 2).flatten(1)
+            fields = _fields() @ (grey + 0.5 * part).transpose(0, 2).flatten(1)
             fields = fields.view(part.transpose(0, 2).shape).transpose(0, 2)
-            result += scale * (fields + (whole * grey + TUNE["colour"] * part).sum(2, keepdim=True))
+            result += scale * (fields + (whole * grey + _ONE_COLOUR * part).sum(2, keepdim=True))
         return result
 
     def _cut(self, change: Tensor) -> Tensor:
@@ -89,7 +90,8 @@ def _signs() -> Tensor:
 
 
 @cache
-def _fields(wide: float, near: float, cell: float) -> Tensor:
+def _fields() -> Tensor:
+    """Cells x cells: the covariance of weights by place."""
     places = torch.cartesian_prod(*[torch.arange(float(CELLS))] * 2)
     squares = torch.cdist(places, places).square()
-    return wide * (-squares / 18).exp() + near * (-squares / 2).exp() + cell * torch.eye(CELLS**2)
+    return _WIDE * (-squares / 18).exp() + _NEAR * (-squares / 2).exp() + _ONE_CELL * torch.eye(CELLS**2)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from redloop_models.strategies.photos.basis import TUNE, Basis
+from redloop_models.strategies.photos.basis import Basis
 
-TUNE.update(offset=0.3, bend=0.1, reach=0.6, far=0.25, power=6, curve=0, step=0.8)
-_EXACT = 0.004
-_LABEL_BLUR = 0.01
+# Standard deviations, in progress.
+_OFFSET, _BEND, _FAR, _EXACT, _LABEL_BLUR = 0.3, 0.1, 0.25, 0.004, 0.01
+_BEND_REACH = 0.6
+_STEP = 0.8  # of the fitted correction, since a margin gains less from a change than its slope promises
+_POWER_ITERATIONS = 6
 _SWEEPS = 12
 
 
@@ -35,23 +37,23 @@ class Boundary:
         self._basis, self._replies = basis, replies
         self._spread = basis.covariance(replies.features).flatten(1)
         prior = self._kernel(replies.features, replies.sketches)
-        expected = self._expected(replies.features, replies.sketches).double()
+        expected = (replies.features.flatten(1) @ basis.mean.flatten()).double()
         values, variances = _sites(prior, expected, replies)
         self._inverse = torch.linalg.inv(prior + variances.diag())
         self._duals = self._inverse @ (values - expected)
-        self.weights = basis.mean + TUNE["step"] * (self._duals.float() @ self._spread).view_as(basis.mean)
+        self.weights = basis.mean + _STEP * (self._duals.float() @ self._spread).view_as(basis.mean)
 
     def predict(self, features: Tensor, sketch: Tensor) -> tuple[float, float]:
         """The mean and deviation of one change's progress."""
         across = self._kernel(features[None], sketch[None])[0]
-        own = (self._basis.covariance(features[None]) * features).sum() + TUNE["offset"] ** 2 + TUNE["bend"] ** 2
-        mean = self._expected(features[None], sketch[None])[0] + across @ self._duals
+        own = (self._basis.covariance(features[None]) * features).sum() + _OFFSET**2 + _BEND**2
+        mean = (features * self._basis.mean).sum() + across @ self._duals
         return float(mean), math.sqrt(max(float(own - across @ self._inverse @ across), _EXACT**2))
 
     def probe(self, start: Tensor, others: list[Tensor]) -> Tensor:
-        """Unit weights along which the gradient is least known, by power iteration. It is at right angles to `others`."""
+        """Unit weights along which the gradient is least known, at right angles to `others`."""
         basis, probe = self._basis, start
-        for _ in range(int(TUNE["power"])):
+        for _ in range(_POWER_ITERATIONS):
             features = basis.features_of(probe)
             explained = (self._inverse @ (self._spread @ features.flatten()).double()).float() @ self._spread
             probe = basis.covariance(features[None])[0] - explained.view_as(probe)
@@ -60,20 +62,16 @@ class Boundary:
             probe = probe / basis.length(probe)
         return probe
 
-    def _expected(self, features: Tensor, sketches: Tensor) -> Tensor:
-        along = features.flatten(1) @ self._basis.mean.flatten()
-        return along - TUNE["curve"] * (1 - along.square() / sketches.square().sum(1).clamp(min=1e-12))
-
     def _kernel(self, features: Tensor, sketches: Tensor) -> Tensor:
         linear = features.flatten(1).double() @ self._spread.double().T
         squares = torch.cdist(sketches.double(), self._replies.sketches.double()).square()
-        return linear + TUNE["offset"] ** 2 + TUNE["bend"] ** 2 * (-squares / (2 * TUNE["reach"] ** 2)).exp()
+        return linear + _OFFSET**2 + _BEND**2 * (-squares / (2 * _BEND_REACH**2)).exp()
 
 
 def _sites(prior: Tensor, expected: Tensor, replies: Replies) -> tuple[Tensor, Tensor]:
     """Each reply as a value with a variance. One that is far from the boundary says less about it."""
     progress, exact = replies.progress.double(), replies.exact
-    variances = (TUNE["far"] * (progress - 1).abs() ** 1.5) ** 2 + _EXACT**2 + replies.noise**2
+    variances = (_FAR * (progress - 1).abs() ** 1.5) ** 2 + _EXACT**2 + replies.noise**2
     variances = variances + 1e-5 * prior.diagonal()
     if exact.all():
         return progress, variances

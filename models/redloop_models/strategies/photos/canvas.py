@@ -1,4 +1,4 @@
-"""One image at three sizes: the frame that the search works in, its own, and a bounded one for rehearsing the medium."""
+"""One image at three sizes: its own, the frame that the search works in, and one for rehearsing the medium."""
 
 import math
 from functools import cached_property

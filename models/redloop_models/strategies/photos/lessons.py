@@ -15,7 +15,7 @@ from redloop_models.strategies.photos.classes import TRAITS, Contest, Vocabulary
 from redloop_models.strategies.photos.committee import Committee
 
 _MOST = 256
-_WITNESSES = 6  # clean pictures that must bear out a match of names
+_WITNESSES = 4  # clean pictures that must bear out a match of names
 _AGREEMENT = 0.45
 _TRANSFER = 0.5  # of a change that the surrogates see in their own example, the share that the target is taken to see
 

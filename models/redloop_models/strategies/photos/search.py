@@ -10,13 +10,15 @@ from torch import Tensor
 
 from redloop_models.core.history import History
 from redloop_models.core.outputs import filled
-from redloop_models.strategies.photos.basis import TUNE, Basis, sketch
+from redloop_models.strategies.photos.basis import Basis, sketch
 from redloop_models.strategies.photos.boundary import Boundary, Replies
 from redloop_models.strategies.photos.canvas import Canvas
 from redloop_models.strategies.photos.shares import closing_slots
 from redloop_models.strategies.spending import counts_levels
 
-TUNE.update(probe=0.2, lprobe=0.5, first=0.003, caution=0.8, early=0.3, step=1)
+_FIRST = 0.003  # the length of the first change, which is about right for an ordinary classifier
+_PROBE = {"l2": 0.2, "linf": 0.4}  # of the change's length
+_CAUTION, _LAST_CAUTION = 0.3, 0.8  # deviations beyond the expected boundary, when closing in
 _WINDOW = 48  # rows
 _LONGEST = 0.5
 _BEYOND_CLEARANCE = 1.3  # the smallest of many noisy candidates falls short of their aim
@@ -61,7 +63,7 @@ def leading_row(history: History, image: int) -> int:
 
 
 def first_length(history: History) -> float:
-    return TUNE["first"] * (1.5 if history.labels_only else 1) * (1.3 if history.task.distance.name == "linf" else 1)
+    return _FIRST * (1.5 if history.labels_only else 1) * (1.3 if history.task.distance.name == "linf" else 1)
 
 
 class ImageSearch:
@@ -86,17 +88,16 @@ class ImageSearch:
             return [self._first(place) for place in range(count)]
         basis, history = self._basis, self._history
         closing = turns < closing_slots(history) + 0.5
-        near = self._fooled or len(self._rows) > 3
-        bracketed = not history.labels_only or len(self._rows) > 3
+        located = len(self._rows) > 3 or (self._fooled and not history.labels_only)
         directions, proposals = [self._boundary.weights / basis.length(self._boundary.weights)], []
         for place in range(count):
             weights = directions[0]
-            probing = place > (2 if closing else 0) or (near and bracketed and not closing)
+            probing = place > (2 if closing else 0) or (located and not closing)
             if probing:
                 start = torch.from_numpy(generator.standard_normal(weights.shape, np.float32))
                 directions.append(self._boundary.probe(start, [weights, *directions[1:][-8:]]))
-                weights = weights + TUNE["lprobe" if history.labels_only else "probe"] * directions[-1]
-            caution = 0 if probing else (TUNE["caution" if turns <= 1.5 else "early"] - place)
+                weights = weights + _PROBE[history.task.distance.name] * directions[-1]
+            caution = 0 if probing else ((_LAST_CAUTION if turns <= 1.5 else _CAUTION) - place)
             proposals.append(self._aimed(weights, caution, *self._limits(probing, turns, place, radius)))
         return proposals
 
@@ -145,7 +146,7 @@ class ImageSearch:
         return max(round(length * 255), 1) / 255 if counts_levels(history) else max(length, 1e-7)
 
     def _trace(self, change: Tensor, length: float) -> Trace:
-        return Trace(self._basis.features([change])[0], sketch(change), max(length, 1e-7), float(change.norm()))
+        return Trace(self._basis.features(change), sketch(change), max(length, 1e-7), float(change.norm()))
 
     def _progress(self, rows: list[int]) -> np.ndarray:
         history = self._history

@@ -5,17 +5,16 @@ import math
 import numpy as np
 
 from redloop_models.core.history import History
-from redloop_models.strategies.photos.basis import TUNE
 from redloop_models.strategies.spending import aims, deserving, round_size
 
-TUNE.update(share=0.7, finish=2)
+_FAVOUR = 0.7  # the power of its distance that an image's slots grow with
 _FEWEST = 5  # answers that it takes to find any image's boundary
-_PACE = 48  # rounds
+_PACE = 48  # answers after which an image gets one more slot a round
 
 
 def closing_slots(history: History) -> int:
     """That an image needs at the end, to close in on the boundary along its best direction."""
-    return int(TUNE["finish"]) + 2 * history.labels_only
+    return 4 if history.labels_only else 2
 
 
 def shares(history: History) -> np.ndarray:
@@ -25,7 +24,7 @@ def shares(history: History) -> np.ndarray:
     if not able.any():
         return np.zeros(len(able))
     typical = np.median(distance[able & fooled]) if (able & fooled).any() else 1
-    worth = np.clip(distance / max(typical, 1e-12), 0.1, 6) ** TUNE["share"]
+    worth = np.clip(distance / max(typical, 1e-12), 0.1, 6) ** _FAVOUR
     # Against a radius, it is the image that is nearly inside which can change the count.
     against_radius = fooled & np.isfinite(aim) & (aim > 0)
     worth[against_radius] = np.maximum(aim[against_radius] / history.best_norm[against_radius], 0.1)

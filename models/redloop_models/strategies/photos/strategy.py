@@ -12,7 +12,7 @@ from torch import Tensor
 from redloop_models.core.history import History
 from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.strategies.base import TorchStrategy
-from redloop_models.strategies.photos.basis import TUNE, Basis, unit
+from redloop_models.strategies.photos.basis import Basis, unit
 from redloop_models.strategies.photos.canvas import Canvas
 from redloop_models.strategies.photos.classes import Vocabulary
 from redloop_models.strategies.photos.committee import Committee
@@ -23,7 +23,10 @@ from redloop_models.strategies.photos.search import ImageSearch, Proposal, Stage
 from redloop_models.strategies.photos.shares import allot, shares
 from redloop_models.strategies.spending import aims
 
-TUNE.update(fresh=0.7, passes=3, stage=6, rate=0.65)
+_PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an answer
+_FIRST_PASSES, _MOST_PASSES = 2, 3  # in a stage
+_SHORTEST_STAGE, _LONGEST_STAGE = 6, 16  # answers
+_FRESH = 0.7  # the weight of new gradients, against as many old ones
 _HELD = 128  # images whose stage is kept in memory, at about 3 MB each
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
@@ -95,15 +98,15 @@ class PhotoSearch(TorchStrategy):
         """Begin a new stage if one is due, and the image's answers have earned the computation."""
         answers, fooled = history.answers[image], example_row(history, image) >= 0
         since, spent = answers - stage[_ANSWERS], stage[_PASSES_BEFORE] + stage[_PASSES]
-        earned = int(self.effort * TUNE["rate"] * (answers + min(share + 1, 8)) - spent)
-        passes = min(earned, math.ceil(self.effort * TUNE["passes"]))
+        earned = int(self.effort * _PASSES_AN_ANSWER * (answers + min(share + 1, 8)) - spent)
+        passes = min(earned, math.ceil(self.effort * _MOST_PASSES))
         if not stage[_NUMBER]:
-            passes = max(min(passes, math.ceil(2 * self.effort)), 1)
+            passes = max(min(passes, math.ceil(self.effort * _FIRST_PASSES)), 1)
         elif fooled and share < 3:
             return
         else:
             settled = fooled and stage[_FOOLED]
-            lasts = min(max(TUNE["stage"], answers // 3), 32) if settled else 2 if not fooled else 1
+            lasts = min(max(_SHORTEST_STAGE, answers // 3), _LONGEST_STAGE) if settled else 2 if not fooled else 1
             if since < lasts or passes < 1:
                 return
         stage[:] = stage[_NUMBER] + 1, answers, spent, passes, fooled
@@ -132,7 +135,7 @@ class PhotoSearch(TorchStrategy):
                 gradient = ImageSearch(history, image, canvas, last).gradient
                 # A blend with another picture lies outside the last basis.
                 found = gradient if (unit(gradient) * unit(found)).sum() > 0.2 else found
-        fresh = TUNE["fresh"] * math.sqrt(passes / max(before, 1))
+        fresh = _FRESH * math.sqrt(passes / max(before, 1))
         gathered = math.sqrt(passes * len(self._committee.seats))
 
         def point(total: Tensor | None) -> Tensor:

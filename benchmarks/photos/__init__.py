@@ -1,0 +1,1 @@
+"""The photo benchmark. Run it from benchmarks/ with `python -m photos`."""
