@@ -93,7 +93,7 @@ def test_the_command_shows_classes_answers_and_notes_and_exits_2_for_labels_it_c
     good = redloop("target", "check", tmp_path / "fish", *flags, home=tmp_path / "home")
     lines = [" ".join(line.split()) for line in good.stdout.splitlines()]
     assert good.returncode == 0, good.stderr
-    assert {"n01440764 3 tench, Tinca tinca", "n01440764/0.png n01440764 tench, Tinca tinca (0.7) agrees"} <= {*lines}
+    assert {"n01440764 3 tench, Tinca tinca", "n01440764/0.png n01440764 tench, Tinca tinca 0.7 agrees"} <= {*lines}
     assert any(line.startswith("Note: Left out") and "IMG_1.heic" in line for line in lines)
 
     bad = redloop("target", "check", photos(tmp_path / "pets", {"cat": 1, "dog": 2}), *flags, home=tmp_path / "home")

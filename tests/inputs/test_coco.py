@@ -47,7 +47,7 @@ def test_a_box_may_pass_the_edge_and_what_is_odd_is_noted(scenes):
 
 
 def test_categories_of_one_name_are_one(scenes):
-    opened = scenes(names=("cat", "Cat "))
+    opened = scenes(names=("cat", "Cat ")).merged_by_name()
     assert opened.categories == {0: "cat"}
     assert [box.category_id for box in opened.scenes[0].annotations] == [0, 0]
-    assert "share a name" in opened.notes[0]
+    assert "share a name" in opened.notes[-1]

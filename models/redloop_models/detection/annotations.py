@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -72,13 +72,30 @@ class Scenes:
     categories: dict[int, str]
     notes: list[str]
 
+    def merged_by_name(self) -> "Scenes":
+        """With one category for each name that has boxes, for a detector whose classes are matched by name."""
+        used = sorted({each.category_id for scene in self.scenes for each in scene.annotations})
+        first: dict[str, int] = {}
+        kept = {key: first.setdefault(class_key(self.categories[key]).replace("_", " "), key) for key in used}
+        repeated = {key: self.categories[key] for key in used if kept[key] != key}
+        if not repeated:
+            return self
+
+        def renumbered(boxes: list[Annotation]) -> list[Annotation]:
+            return [box.model_copy(update={"category_id": kept[box.category_id]}) for box in boxes]
+
+        return Scenes(
+            [replace(scene, annotations=renumbered(scene.annotations)) for scene in self.scenes],
+            {key: name for key, name in self.categories.items() if key not in repeated},
+            [*self.notes, f"Categories that share a name count as one: {some(dict.fromkeys(repeated.values()))}."],
+        )
+
 
 @contextmanager
 def open_scenes(images: Path, annotations: Path, *, limit: int | None = None) -> Iterator[Scenes]:
     """The pictures of a folder or zip that the annotations list, in the order of their names."""
     coco = _read(annotations)
-    notes = _merge_categories(coco)
-    boxes = defaultdict(list)
+    boxes, notes = defaultdict(list), []
     for annotation in coco.annotations:
         boxes[str(annotation.image_id)].append(annotation)
     with list_pictures(images) as listing:
@@ -122,17 +139,6 @@ def _read(path: Path) -> _Coco:
         if culprits:
             raise ValueError(f"{path.name}: {fault} {some(culprits)}")
     return coco
-
-
-def _merge_categories(coco: _Coco) -> list[str]:
-    """Categories are matched to a detector's classes by name, so those of one name become one. With a note."""
-    first: dict[str, _Category] = {}
-    kept = {each.id: first.setdefault(class_key(each.name), each).id for each in coco.categories}
-    repeated = [each.name for each in coco.categories if kept[each.id] != each.id]
-    coco.categories = list(first.values())
-    for annotation in coco.annotations if repeated else ():
-        annotation.category_id = kept[annotation.category_id]
-    return [f"Categories that share a name count as one: {some(dict.fromkeys(repeated))}."] if repeated else []
 
 
 def _check_boxes(file: str, annotations: list[Annotation], sizes: dict[str, tuple[int, int]]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from redloop.schemas.checks import CheckedImage, CheckView
 
 _MOST_CLASSES = 20
+_WIDEST = 48
 
 
 def print_check(check: CheckView) -> int:
@@ -17,7 +18,7 @@ def print_check(check: CheckView) -> int:
             print(f"  and {more:,} more")
         print()
     if check.images:
-        _print_table(("image", "label", "target's answer", ""), [_image_row(image) for image in check.images])
+        _print_table(("image", "label", "target's answer", "", ""), [_image_row(image) for image in check.images])
         print()
     for note in check.notes:
         print(f"Note: {note}")
@@ -26,11 +27,14 @@ def print_check(check: CheckView) -> int:
 
 
 def _image_row(image: CheckedImage) -> tuple[str, ...]:
-    answer = (image.answer or "no answer") + ("" if image.share is None else f" ({image.share:.3g})")
-    return image.name, image.label or "none", answer, {True: "agrees", False: "differs", None: ""}[image.agrees]
+    share = "" if image.share is None else f"{image.share:.3g}"
+    verdict = {True: "agrees", False: "differs", None: ""}[image.agrees]
+    name = image.name if len(image.name) <= _WIDEST else "..." + image.name[3 - _WIDEST :]
+    return name, image.label or "none", image.answer or "no answer", share, verdict
 
 
 def _print_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    widths = [min(max(map(len, column)), 40) for column in zip(heads, *rows, strict=True)]
-    for row in (heads, *rows):
+    table = [[cell if len(cell) <= _WIDEST else cell[: _WIDEST - 3] + "..." for cell in row] for row in (heads, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
         print(("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip())

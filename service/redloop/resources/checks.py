@@ -35,7 +35,7 @@ from redloop.store.tables import Call, Dataset, Target
 from redloop_models.core.outputs import OutputSpace, stacked
 from redloop_models.core.pictures import Medium, Picture
 
-_FEW = 5  # queries, for a target that takes one picture in each
+_FEW = 5  # queries, where one cannot hold a batch
 _QUICK_SECONDS = 2
 _AMPLE_QUOTA = 500
 _SHOWN = 8
@@ -149,12 +149,12 @@ def _requests(catalogue: Catalogue, spec: TargetSpec) -> list[list[int]]:
         turns.append((seen[label], position))
         seen[label] += 1
     order = [position for _, position in sorted(turns)]
-    if spec.per_request > 1:
-        shape = Counter(catalogue.shapes).most_common(1)[0][0]
-        return [[position for position in order if catalogue.shapes[position] == shape][: spec.per_request]]
     ample = spec.quota is None or Window.parse(spec.quota).requests >= _AMPLE_QUOTA
     count = _FEW if ample and spec.least_seconds(_FEW) <= _QUICK_SECONDS else 1
-    return [[position] for position in order[:count]]
+    if spec.per_request == 1:
+        return [[position] for position in order[:count]]
+    shapes = [shape for shape, _ in Counter(catalogue.shapes).most_common(count)]  # a request holds one
+    return [[each for each in order if catalogue.shapes[each] == shape][: spec.per_request] for shape in shapes]
 
 
 def _spending(catalogue: Catalogue, sent: Sequence[int], queries: int, url: str) -> str:
