@@ -130,7 +130,9 @@ def _witnesses(history: History, slots: int, *, closing: bool) -> list[Check]:
 
 def _trial(history: History, slots: int) -> list[Check]:
     target = history.target
-    known = [(trial.image, observation) for observation, trial in target.trials.items()] or target.suspects[:1]
+    known = [(trial.image, observation) for observation, trial in target.trials.items()] or list(
+        target.suspects.values()
+    )[:1]
     found = [(image, history.standings[image].find(observation)) for image, observation in known]
     pictures = [Check(image, Purpose.TRIAL, evidence) for image, evidence in found if evidence is not None]
     for examples_first in (False, True, True):

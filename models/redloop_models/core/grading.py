@@ -174,13 +174,15 @@ class Grader:
             blamed.add(old.request)
             if target.labels_only or not (target.doubted and target.steady):  # else the trial will tell
                 target.record(old.first, grade.reading, of_example=not is_clean)
-            target.doubt(image, old.observation)
-        if target.labels_only and grade.fooled and not is_clean:
+            target.doubt(old.request, image, old.observation)
+        if is_clean:
+            old.vouched, old.weak = False, not grade.fooled
+        elif target.labels_only and grade.fooled:
             old.repeats = [grade.reading.margin]
-        elif not is_clean:
+        else:
             # It stays for the trial, which may find that the repeat was the broken one.
             old.vouched, old.suspect, old.repeats = False, True, []
-            if (image, old.observation) not in target.suspects:
+            if (image, old.observation) not in target.suspects.values():
                 standing.drop(old)
 
     def _weigh_noisy(self, standing: Standing, old: Evidence, grade: Grade) -> None:
@@ -196,4 +198,6 @@ class Grader:
         elif reading.prediction == standing.label and not standing.already_wrong:
             standing.corroborated = True
         elif not grade.fooled if standing.already_wrong else standing.doubts_clean(self.target):
-            self._take_as_clean(standing, old.model_copy(update={"first": reading, "repeats": []}), grade)
+            self._take_as_clean(
+                standing, old.model_copy(update={"first": reading, "repeats": [], "weak": False}), grade
+            )

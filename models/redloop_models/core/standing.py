@@ -37,7 +37,7 @@ class Evidence(BaseModel):
     suspect: bool = False  # it did not, although it had several
     repeats: list[float] = []  # margins
     pushes: int = 0
-    weak: bool = False  # it lost to a noisy target's luck
+    weak: bool = False  # a repeat did not fool the target
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -73,7 +73,7 @@ class Standing(BaseModel):
     def best(self, target: Steadiness) -> Evidence | None:
         """What is reported: the smallest confirmed example, or else the smallest confirmed substitute."""
         if self.already_wrong:
-            return self.clean
+            return None if self.clean is None or self.clean.weak else self.clean
         if not (self.labelled or self.corroborated):
             return None
         return next((each for each in self.contenders if self._counts(each, target)), None)
@@ -149,6 +149,8 @@ class Standing(BaseModel):
         if len(kept) <= _MOST_CONTENDERS:
             return
         sure = [next((each for each in kept if self._counts(each, target)), None), proven, self.pending(target)]
+        if target.noisy:  # the small ones may all be luck
+            sure.append(max((each for each in kept if not each.weak), key=_safety, default=None))
         self.contenders = [
             each
             for place, each in enumerate(kept)
@@ -181,3 +183,7 @@ class Standing(BaseModel):
     def _noise(self, target: Steadiness) -> float:
         """Images differ, so the campaign's figure counts as two pairs of this one's."""
         return ((2 * target.noise**2 + self.scatter) / (2 + self.pairs)) ** 0.5
+
+
+def _safety(evidence: Evidence) -> tuple[bool, float]:
+    return not evidence.substitute, evidence.first.margin

@@ -44,7 +44,7 @@ class Steadiness(BaseModel):
 
     doubted: bool = False  # until a trial has ended
     resumed: int = 0  # repeats that must still agree, after a break
-    suspects: list[tuple[int, int]] = []  # images and observations whose repeat differed
+    suspects: dict[int, tuple[int, int]] = {}  # by request: an image and its observation, whose repeat differed
     trials: dict[int, Trial] = {}  # by observation
 
     distrusted: list[int] = []  # requests whose reply was not the model's
@@ -86,13 +86,15 @@ class Steadiness(BaseModel):
         self.surprises += new.differs(old, labels_only=self.labels_only)
         self.deviations = [*self.deviations[1 - _REMEMBERED :], abs(new.margin - old.margin)]
 
-    def doubt(self, image: int, observation: int) -> None:
-        self.doubted, self.suspects = True, [*self.suspects, (image, observation)][:2]
+    def doubt(self, request: int, image: int, observation: int) -> None:
+        self.doubted = True
+        if len(self.suspects) < 2:
+            self.suspects.setdefault(request, (image, observation))
         self.changed |= bool(self.resumed) and self.checks > 2 and self._is_exact and len(self.suspects) > 1
 
     def resuming(self) -> Self:
         """After a break, the model behind the address may be another."""
-        fresh = {"changed": False, "trials": {}, "suspects": [], "doubted": self.noisy or self.doubted or self.changed}
+        fresh = {"changed": False, "trials": {}, "suspects": {}, "doubted": self.noisy or self.doubted or self.changed}
         return self.model_copy(update=fresh | {"resumed": 4 if self.labels_only else 2})
 
     def close(self) -> None:
@@ -118,4 +120,4 @@ class Steadiness(BaseModel):
             self.distrusted += {trial.request for trial in moved if not (self.labels_only and trial.vouched)}
         for trial in ended:
             self.record(trial.new[0], trial.new[1], of_example=False)
-        self.doubted, self.resumed, self.suspects, self.trials = False, 0, [], {}
+        self.doubted, self.resumed, self.suspects, self.trials = False, 0, {}, {}

@@ -128,7 +128,7 @@ class Marking:
             "goal": standing.goal,
             "clean_prediction": standing.clean.first.prediction if standing.clean else None,
             "right": standing.right,
-            "already_wrong": standing.already_wrong,
+            "already_wrong": standing.already_wrong and best is not None,
             "at_goal": standing.at_goal,
             "fooled": best is not None and not best.substitute,
             "substitute": best is not None and best.substitute,
