@@ -51,10 +51,10 @@ def main() -> None:
     folder, results = grid.pop(0), json.loads(out.read_text()) if out.exists() else {}
     for cell in (Cell(*each) for each in product(*grid)):
         if len(done := results.get(str(cell), ())) < cell.photos:
-            for results[str(cell)] in cell.measure(folder, done):
-                out.write_text(
-                    "{\n" + ",\n".join(json.dumps(dict([each]))[1:-1] for each in sorted(results.items())) + "\n}\n"
-                )
+            for photos in cell.measure(folder, done):
+                results[str(cell)] = photos
+                lines = (f"{json.dumps(key)}: {json.dumps(results[key])}" for key in sorted(results))
+                out.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     print(table(results))
 
 

@@ -34,7 +34,7 @@ def hop_skip_jump(ledger: PhotoLedger, *, evaluations: float = 20) -> None:
 
 
 def rays(ledger: PhotoLedger, *, tolerance: float = 0.5) -> None:
-    """`RayS_Single.py` of github.com/uclaml/RayS must be on the path. Its own tolerance, 0.001, is for far more answers."""
+    """`RayS_Single.py` of github.com/uclaml/RayS must be on the path. Its own tolerance suits more answers."""
     from RayS_Single import RayS
 
     model = SimpleNamespace(predict_label=lambda picture: ledger(picture[0]).argmax())

@@ -150,7 +150,8 @@ def test_a_failed_download_is_a_note_and_the_search_goes_on(monkeypatch):
     monkeypatch.setattr(members, "load_timm", refuse)
     members._load.cache_clear()
     campaign = start(surrogates=(), answers=40)
-    assert times_the_floor(history := finish(campaign)) < 8
+    history = finish(campaign)
+    assert times_the_floor(history) < 8
     plan = campaign.strategy.plan(history, campaign.state, 1)
     assert plan.surrogates == () and "resnet18" in " ".join(plan.notes)
 
@@ -165,7 +166,8 @@ def test_the_plan_names_the_surrogates_that_ran():
 def test_every_round_may_start_in_a_new_process_from_a_small_state():
     campaign = start()
     for _ in campaign.run(shuffled):
-        assert len(stored := save(campaign.state)) < 20_000
+        stored = save(campaign.state)
+        assert len(stored) < 20_000
         campaign.state, campaign.strategy = load(stored), PhotoSearch(surrogates=SURROGATES, device="cpu")
     assert times_the_floor(campaign.history) < 1.8
 

@@ -91,9 +91,7 @@ class Lessons:
         """Among the target's own classes. A threshold's two sides are its score, and everything else."""
         criterion, space = self._history.task.criterion, self._history.space
         if isinstance(criterion, Threshold) and space is not None:
-            numbered = int(criterion.score) if criterion.score.isdecimal() else None
-            named = space.index_of(criterion.score)
-            return (numbered if named is None else named) if side else None
+            return criterion.column(space) if side else None
         return int(side)
 
     def _clean(self, row: int) -> int:
