@@ -1,6 +1,7 @@
-"""Train and score attribution on the folder that attribution_data.py made, into results/attribution.json.
+"""Attribution of pictures as people find them, into results/attribution.json.
 
-Checkpoints are kept in that folder, so a run that was stopped resumes. Delete its `run-*` folders to start afresh.
+A model learns 150 Stable Diffusion pictures and 150 photos, all cut to 256 px, and then judges others, altered alike.
+The control needs invisible-watermark on PYTHONPATH. A run that was stopped resumes from --cache.
 """
 
 import argparse
@@ -9,124 +10,128 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
 from arena import hardware
-from attribution_data import KNOWN_STAND_INS
-from redloop_models.forensics.attribution import OUTLIER, AutoencoderSource, predict, summarise, train
+from redloop.store.blobs import Blobs
+from redloop_models.forensics.alterations import as_jpeg, rescaled
+from redloop_models.forensics.attribution import AutoencoderSource, summarise, train
 from redloop_models.forensics.attribution.cascade import Cascade
-from redloop_models.forensics.attribution.windows import read_window
-from redloop_models.forensics.examples import Example, for_evaluation, for_training, open_examples
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.attribution.windows import centre
+from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.images import PictureFile
 from redloop_models.supervision import Summary, Supervisor
+from redloop_workers.checkpoints import with_checkpoints
 
 RESULTS = Path(__file__).parent / "results" / "attribution.json"
-WRITE_UP_CONFIDENCE = 0.92
+SIDE, TRAINING, TESTED = 256, 150, 40
+
+Alteration = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+def cropped(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return pixels[:, random.integers(1, 16) :, random.integers(1, 16) :]
+
+
+def with_sd_watermark(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    from imwatermark import WatermarkEncoder
+
+    (encoder := WatermarkEncoder()).set_watermark("bytes", b"StableDiffusionV1")
+    return encoder.encode(np.ascontiguousarray(pixels[::-1].transpose(1, 2, 0)), "dwtDct").transpose(2, 0, 1)[::-1]
+
+
+ALTERATIONS: dict[str, Alteration] = {
+    "untouched": lambda pixels, random: pixels,
+    "cropped": cropped,
+    "JPEG 75": lambda pixels, random: as_jpeg(pixels, 75),
+    "JPEG 85": lambda pixels, random: as_jpeg(pixels, 85),
+    "JPEG 95": lambda pixels, random: as_jpeg(pixels, 95),
+    "resized to 0.75": lambda pixels, random: rescaled(pixels, 0.75),
+    "resized to 1.5": lambda pixels, random: rescaled(pixels, 1.5),
+    "JPEG 30": lambda pixels, random: as_jpeg(pixels, 30),
+    "watermarked": with_sd_watermark,
+}
 
 
 def keeping_checkpoints_in(folder: Path) -> Supervisor:
-    def save(name: str, tensors: dict[str, Tensor]) -> None:
-        save_file(tensors, folder / "partial")
-        (folder / "partial").replace(folder / name)
-
-    def load(name: str) -> dict[str, Tensor] | None:
-        return load_file(folder / name) if (folder / name).exists() else None
-
-    folder.mkdir(exist_ok=True)
-    return Supervisor(log=lambda line: print(line, flush=True), save=save, load=load)
+    return with_checkpoints(Supervisor(log=lambda line: print(line, flush=True)), Blobs(str(folder.absolute())), "kept")
 
 
-def source_of(example: Example) -> str:
-    return Path(example.name).name.partition("-")[0] if example.label == "OOD" else str(example.label)
+def record(setting: str, result: Summary) -> None:
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    RESULTS.write_text(json.dumps(results | {setting: result | {"hardware": hardware()}}, indent=1) + "\n")
 
 
-def figures(examples: list[Example], verdicts: list[Verdict]) -> Summary:
-    """With a bootstrap interval, and with outliers told apart by their source."""
-    truths = [str(example.label) for example in examples]
-    draws = np.random.default_rng(0).integers(len(truths), size=(500, len(truths)))
-    scores = [summarise([truths[row] for row in rows], [verdicts[row] for row in rows])["score"] for rows in draws]
-    by_source: dict[str, Counter[str | None]] = {}
-    for example, verdict in zip(examples, verdicts, strict=True):
-        by_source.setdefault(source_of(example), Counter())[verdict.label] += 1
-    interval = np.quantile(scores, [0.025, 0.975]).round(3).tolist()
-    return summarise(truths, verdicts) | {"interval_95": interval, "by_source": by_source}
+def read(paths: list[Path]) -> list[np.ndarray]:
+    """Less those that are too small, and the one photo that the safety checker put in the place of several samples."""
+    pictures = (np.array(Image.open(path).convert("RGB")).transpose(2, 0, 1) for path in paths)
+    windows = [centre(torch.tensor(each), SIDE).numpy() for each in pictures if min(each.shape[1:]) >= SIDE]
+    copies = Counter(window.tobytes() for window in windows)
+    return [window for window in windows if copies[window.tobytes()] == 1]
 
 
-def softmax_thresholds(model: Path, examples: list[Example], verdicts: list[Verdict]) -> dict[str, Summary]:
-    """The write-up's rule on the same classifier. Its softmax has no outlier class, so that is tried both ways."""
-    cascade = Cascade.load(model)
-    labels = [*cascade.description.classes, OUTLIER]
-    windows = torch.stack([read_window(example, cascade.description.window) for example in examples])
-    logits, *_ = cascade.examine(windows, lambda share: None)
-    results = {}
-    for name, considered in (("known classes", logits[:, :-1]), ("with the outlier class", logits)):
-        confidences, best = considered.softmax(1).max(1)
-        plain = [
-            Verdict(name="", label=labels[index] if confidence >= WRITE_UP_CONFIDENCE else OUTLIER, stage="classifier")
-            for confidence, index in zip(confidences, best, strict=True)
-        ]
-        gated = [ours if ours.stage == "autoencoder" else theirs for ours, theirs in zip(verdicts, plain, strict=True)]
-        results[f"softmax {WRITE_UP_CONFIDENCE}, {name}"] = figures(examples, plain)
-        if gated != plain:
-            results[f"gates, then softmax {WRITE_UP_CONFIDENCE}, {name}"] = figures(examples, gated)
-    return results
+def as_file(pixels: np.ndarray, label: str) -> PictureFile:
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(file := io.BytesIO(), "BMP")
+    return PictureFile(f"{label}.bmp", lambda: io.BytesIO(file.getvalue()), label)
 
 
-def as_jpeg(picture: Image.Image, file: io.BytesIO) -> None:
-    picture.save(file, "JPEG", quality=90)
-
-
-def shifted(picture: Image.Image, file: io.BytesIO) -> None:
-    picture.crop((3, 3, *picture.size)).save(file, "PNG", compress_level=0)
-
-
-def altered(example: Example, save: Callable[[Image.Image, io.BytesIO], None]) -> Example:
-    file = io.BytesIO()
-    save(Image.fromarray(example.decode().transpose(1, 2, 0)), file)
-    return replace(example, opener=lambda: io.BytesIO(file.getvalue()))
+def judge(cascade: Cascade, sources: dict[str, tuple[str, list[np.ndarray]]], alter: Alteration) -> Summary:
+    random, truths, verdicts, by_source, seconds = np.random.default_rng(0), [], list[Verdict](), {}, 0.0
+    for source, (label, pictures) in sources.items():
+        altered, since = [torch.tensor(alter(pixels, random).copy()) for pixels in pictures], time.process_time()
+        own = [cascade.judge("", picture) for picture in altered]
+        seconds += time.process_time() - since
+        by_source[source] = Counter(f"{verdict.label}, by {verdict.stage}" for verdict in own)
+        truths += [label] * len(own)
+        verdicts += own
+    labels = np.array([verdict.label for verdict in verdicts])
+    return {
+        "score": round(summarise(truths, verdicts)["score"], 3),
+        "right": round(np.mean(labels == truths), 3),
+        "wrong": round(np.mean((labels != truths) & (labels != OUTLIER)), 3),
+        "by_source": by_source,
+        "cpu_seconds_a_picture": round(seconds / len(truths), 3),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("step", choices=["train", "score"])
-    parser.add_argument("--no-autoencoders", action="store_true", help="and no extra photos: the data set alone")
-    parser.add_argument("--altered", action="store_true", help="score after JPEG and after a shift too")
-    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument("sd", type=Path, help="Stable Diffusion's pictures; the first 150 train")
+    parser.add_argument("photos", type=Path, help="likewise")
+    parser.add_argument("--other-sd", type=Path, nargs="*", default=[], help="other people's")
+    parser.add_argument("--other-photos", type=Path, nargs="*", default=[])
+    parser.add_argument("--autoencoder", action="store_true", help="with Stable Diffusion's")
+    parser.add_argument("--alterations", nargs="+", choices=ALTERATIONS, default=list(ALTERATIONS))
+    parser.add_argument("--cache", type=Path, required=True)
     options = parser.parse_args()
-    setting = "classifier" if options.no_autoencoders else "cascade"
-    run, result = options.folder / f"run-{setting}", {}
-    sources = [
-        *(
-            AutoencoderSource(kind, name, options.folder / f"{name}.safetensors")
-            for name, kind in KNOWN_STAND_INS.items()
-        ),
-        AutoencoderSource("sd", "SD"),
-    ]
-    with open_examples(options.folder / "data") as examples, open_examples(options.folder / "photos") as photos:
-        if options.step == "train":
-            extras = {} if options.no_autoencoders else {"autoencoders": sources, "photos": photos}
-            result["held out"] = train(for_training(examples), run, supervisor=keeping_checkpoints_in(run), **extras)
-        else:
-            test, since = for_evaluation(examples), time.process_time()
-            verdicts = list(predict(run, test))
-            seconds = round((time.process_time() - since) / len(test), 3)
-            result["test"] = figures(test, verdicts) | {"cpu_seconds_a_picture": seconds, "hardware": hardware()}
-            result |= softmax_thresholds(run, test, verdicts)
-            for name, save in (("JPEG 90", as_jpeg), ("shifted 3 px", shifted)) if options.altered else ():
-                result[name] = figures(test, list(predict(run, [altered(example, save) for example in test])))
-    for name, summary in result.items():
-        print(f"{name}: {summary['score']:.3f}")
-    results = json.loads(options.out.read_text()) if options.out.exists() else {}
-    results[setting] = results.get(setting, {}) | result
-    options.out.write_text(json.dumps(results, indent=1) + "\n")
+    classes = {"SD": (options.sd, options.other_sd), "photo": (options.photos, options.other_photos)}
+    model, sources = options.cache / "model", {}
+    if not model.exists():
+        lessons = {label: read(sorted(own.iterdir())[:TRAINING]) for label, (own, _) in classes.items()}
+        summary = train(
+            [as_file(pixels, label) for label, pictures in lessons.items() for pixels in pictures],
+            model,
+            autoencoders=[AutoencoderSource("sd", "SD")] if options.autoencoder else [],
+            supervisor=keeping_checkpoints_in(options.cache),
+        )
+        print("held out", summary, flush=True)
+    for label, (own, others) in classes.items():
+        sources[label] = label, read(sorted(own.iterdir())[TRAINING:][:TESTED])
+        for folder in others:
+            paths = sorted(folder.iterdir())
+            sources[f"{label} from {folder.name}"] = label, read(paths[:: max(len(paths) // TESTED, 1)])[:TESTED]
+    cascade, result = Cascade.load(model), {}
+    for name in options.alterations:
+        if not (kept := options.cache / f"{name}.json").exists():
+            chosen = {key: each for key, each in sources.items() if name != "watermarked" or each[0] == "photo"}
+            kept.write_text(json.dumps(judge(cascade, chosen, ALTERATIONS[name])))
+        result[name] = json.loads(kept.read_text())
+        print(name, result[name], flush=True)
+    record("found, with the autoencoder" if options.autoencoder else "found", result)
 
 
 if __name__ == "__main__":

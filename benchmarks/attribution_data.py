@@ -1,4 +1,4 @@
-"""Make the attribution benchmark's data set: real Stable Diffusion pictures, stand-in generators and photos.
+"""Make the data set of attribution_stand_ins.py: real Stable Diffusion pictures, stand-in generators and photos.
 
 A stand-in is a small VQ autoencoder trained here, and its pictures are photos that it reconstructed. Every picture is
 a 128 px PNG, cut and never resized. A run that was stopped keeps the stand-ins that it had finished.
@@ -124,7 +124,7 @@ def main() -> None:
         known = name in KNOWN_STAND_INS
         for split in PHOTO_BLOCKS if known else ["test"]:
             originals = read(photos[PHOTO_BLOCKS[split]])
-            made = torch.cat([reconstruct(autoencoder, chunk, SIDE) for chunk in originals.split(2)])
+            made = torch.cat([reconstruct(autoencoder, chunk) for chunk in originals.split(2)])
             write(made, data / split / (name if known else "OOD"), "" if known else f"{name}-")
         psnr = -10 * (made / 255 - originals / 255).square().mean((1, 2, 3)).log10().mean()
         print(f"{name}: {psnr:.1f} dB on test photos, {time.process_time() - since:.0f} s", flush=True)

@@ -1,67 +1,58 @@
 """Measure watermark detection on real marked pictures, and add the figures to results/watermark.json.
 
-DATA holds clean_targets/ and watermarked_sources/SCHEME/. Schemes only break the figures down: no fit sees them.
+DATA holds clean/ or clean_targets/, and a folder for each scheme.
+ Schemes only break the figures down: no fit sees them.
 """
 
 import argparse
-import io
 import json
-import resource
-import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from arena import hardware
-from redloop_models.devices import choose_device
-from redloop_models.forensics.examples import Example, open_examples
-from redloop_models.forensics.watermark import predict, train
+from redloop_models.forensics.alterations import as_jpeg, rescaled
+from redloop_models.forensics.examples import open_examples
 from redloop_models.forensics.watermark.detector import Detector
-from redloop_models.forensics.watermark.fine_tuning import BUDGETS
-from redloop_models.forensics.watermark.fitting import fit_detector, folds
+from redloop_models.forensics.watermark.fitting import HeadPlan, Plan, fit_detector, folds
+from redloop_models.forensics.watermark.frozen_streams import DEFAULT_EPOCHS, STREAMS, FrozenStreams
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.metrics import summarise_scores
-from redloop_models.forensics.watermark.traces import Traces, TrainingSet
-from redloop_models.supervision import UNSUPERVISED, Supervisor
+from redloop_models.forensics.watermark.traces import NO_VIEW, Traces, TrainingSet
+from redloop_models.images import PictureFile
+from redloop_models.supervision import UNSUPERVISED
+from redloop_models.surrogates import load_timm
 
 RESULTS = Path(__file__).parent / "results" / "watermark.json"
 ALARM = 0.5  # the score that is meant to flag 1% of clean pictures
 
 Figures = dict[str, Any]
-Alteration = Callable[[Image.Image], Image.Image]
+Alteration = Callable[[np.ndarray], np.ndarray]
 
 
 def jpeg(quality: int) -> Alteration:
-    def compress(image: Image.Image) -> Image.Image:
-        image.save(file := io.BytesIO(), "JPEG", quality=quality)
-        return Image.open(file)
-
-    return compress
-
-
-def resized(across: float, down: float) -> Alteration:
-    return lambda image: image.resize((round(across * image.width), round(down * image.height)))
+    return lambda pixels: as_jpeg(pixels, quality)
 
 
 ALTERATIONS: dict[str, Alteration] = {
     "JPEG 90": jpeg(90),
     "JPEG 75": jpeg(75),
-    "resized to 75%": resized(0.75, 0.75),
-    "stretched to 150% x 110%": resized(1.5, 1.1),
-    "10% cropped off top and left": lambda image: image.crop((image.width // 10, image.height // 10, *image.size)),
+    "resized to 75%": lambda pixels: rescaled(pixels, 0.75),
+    "10% cropped off top and left": lambda pixels: pixels[:, pixels.shape[1] // 10 :, pixels.shape[2] // 10 :],
 }
 
 
 class Bench:
-    def __init__(self, examples: list[Example], schemes: np.ndarray, options: argparse.Namespace) -> None:
+    def __init__(self, examples: list[PictureFile], schemes: np.ndarray, options: argparse.Namespace) -> None:
         self.schemes, self.options = schemes, options
         self.examples = [
             replace(example, label="clean" if scheme == "clean" else "watermark")
@@ -69,138 +60,93 @@ class Bench:
         ]
         self.rows = torch.arange(len(examples))
 
+    def kept(self, name: str, make: Callable[[], Any]) -> Any:
+        if not (path := self.options.cache / f"{name}.pt").exists():
+            torch.save(make(), unfinished := path.with_suffix(".partial"))
+            unfinished.replace(path)
+        return torch.load(path, weights_only=False, mmap=True)
+
     @cached_property
     def pictures(self) -> TrainingSet:
-        return TrainingSet.read(self.examples, 0, 0, lambda share: None)
+        return self.kept("pictures", lambda: TrainingSet.read(self.examples, NO_VIEW, 0, lambda share: None))
 
-    def fit(self, rows: torch.Tensor, seed: int = 0) -> Detector:
-        return fit_detector(self.pictures, rows, None, seed, UNSUPERVISED)
+    def out_of_fold(self, name: str, traces: Traces, pictures: TrainingSet, plan: Plan = None) -> Figures:
+        """Each picture is scored by a detector that it had no part in. Clean and marked are altered alike."""
+        scores: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.rows)))
+        for fold, (seen, held) in enumerate(folds(pictures, self.rows, self.options.seed)):
+            fit = partial(fit_detector, pictures, seen, plan, fold, UNSUPERVISED)
+            for expert, values in opinions(self.kept(f"{name}-{self.options.seed}-{fold}", fit), traces[held]).items():
+                scores[expert][held] = values
+        return {expert: self.grade(values) for expert, values in scores.items()}
 
     def grade(self, scores: np.ndarray) -> Figures:
-        summary, clean = summarise_scores(self.schemes.tolist(), scores), self.schemes == "clean"
-        return {name: summary[name] for name in ("score", "interval", "auc", "by_class")} | {
-            "clean_flagged": np.mean(scores[clean] > ALARM),
-            "marked_flagged": np.mean(scores[~clean] > ALARM),
-        }
-
-    def default(self) -> Figures:
-        """The public functions, as a user calls them."""
-        with tempfile.TemporaryDirectory() as folder:
-            model, start = Path(folder), time.process_time()
-            summary = train(self.examples, model)
-            trained = time.process_time()
-            figures = {name: summary[name] for name in ("score", "interval", "auc")} | {
-                "training_cpu_seconds": trained - start,
-                "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-                "model_megabytes": sum(file.stat().st_size for file in model.iterdir()) / 2**20,
-            }
-            if self.options.photos:
-                with open_examples(self.options.photos) as photos:
-                    scores = np.array([verdict.score for verdict in predict(model, photos[-500:])])
-                figures["photos"] = {
-                    "images": len(scores),
-                    "flagged": np.mean(scores > ALARM),
-                    "cpu_seconds_each": (time.process_time() - trained) / len(scores),
-                }
-        return figures
+        summary = summarise_scores(self.schemes.tolist(), scores)
+        figures = {name: summary[name] for name in ("score", "interval", "auc", "by_class")}
+        return figures | {"clean_flagged": np.mean(scores[self.schemes == "clean"] > ALARM)}
 
     def experts(self) -> Figures:
-        """Each expert and their fusion, over three ways to cut the folds, and with the labels shuffled."""
-        figures = {}
-        for seed in range(3):
-            scores: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.rows)))
-            for fold, (seen, held) in enumerate(folds(self.pictures, self.rows, seed)):
-                for name, values in opinions(self.fit(seen, seed + fold), self.pictures.traces[held]).items():
-                    scores[name][held] = values
-            figures[f"seed {seed}"] = {name: self.grade(values) for name, values in scores.items()}
-        shuffled = Bench(self.examples, np.random.default_rng(0).permutation(self.schemes), self.options)
-        return figures | {"shuffled labels": shuffled.grade(shuffled.without(np.zeros(len(self.rows), bool)))}
+        return self.out_of_fold("default", self.pictures.traces, self.pictures)
 
     def altered(self) -> Figures:
-        """Trained on the pictures as they are; clean and marked test pictures are altered alike."""
-        scores = {name: np.zeros(len(self.rows)) for name in ALTERATIONS}
-        for fold, (seen, held) in enumerate(folds(self.pictures, self.rows, 0)):
-            detector = self.fit(seen, fold)
-            for row in held.tolist():
-                image = Image.fromarray(self.examples[row].decode().transpose(1, 2, 0))
-                for name, alter in ALTERATIONS.items():
-                    traces = Traces.of(np.asarray(alter(image)).transpose(2, 0, 1), 0)
-                    scores[name][row] = opinions(detector, traces)["fused"][0]
-        return {name: self.grade(values) for name, values in scores.items()}
+        def traces(alter: Alteration) -> Traces:
+            each = [vars(Traces.of(alter(example.decode()), NO_VIEW)).values() for example in self.examples]
+            return Traces(*map(torch.cat, zip(*each, strict=True)))
 
-    def left_out(self) -> Figures:
-        """A scheme, or every picture of one size, is kept from training."""
-        schemes = {
-            scheme: self.grade(self.without(self.schemes == scheme))["by_class"][scheme]
-            for scheme in sorted(set(self.schemes.tolist()) - {"clean"})
+        return {
+            name: self.out_of_fold("default", self.kept(name, partial(traces, alter)), self.pictures)["fused"]
+            for name, alter in ALTERATIONS.items()
+            if name in self.options.alterations
         }
-        widths, sizes = np.array([example.decode().shape[2] for example in self.examples]), {}
-        for width in np.unique(widths).tolist():
-            unseen = torch.from_numpy((widths == width) & (self.schemes == "clean"))
-            scores = opinions(self.fit(self.rows[widths != width]), self.pictures.traces[unseen])["fused"]
-            sizes[width] = {"clean": len(scores), "flagged": int(np.sum(scores > ALARM))}
-        return {"schemes": schemes, "mean_of_schemes": np.mean(list(schemes.values())), "sizes": sizes}
-
-    def without(self, barred: np.ndarray) -> np.ndarray:
-        scores = np.zeros(len(self.rows))
-        for fold, (seen, held) in enumerate(folds(self.pictures, self.rows, 0)):
-            scores[held] = opinions(self.fit(seen[~barred[seen]], fold), self.pictures.traces[held])["fused"]
-        return scores
 
     def dual_stream(self) -> Figures:
-        """Alone and fused. Finished folds are kept in --cache."""
-        budget = BUDGETS[choose_device().type]
-        pictures = TrainingSet.read(self.examples, budget.margin_side, 0, lambda share: None)
-        scores: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.rows)))
-        seconds = []
-        for fold, (seen, held) in enumerate(folds(pictures, self.rows, 0)):
-            kept = self.options.cache / f"dual-stream-{budget.side}px-{budget.epochs}-epochs-fold-{fold}.npz"
-            if not kept.exists():
-                start = time.process_time()
-                detector = fit_detector(pictures, seen, budget, fold, Supervisor(log=print))
-                np.savez(kept, **opinions(detector, pictures.traces[held]), seconds=time.process_time() - start)
-            with np.load(kept) as saved:
-                seconds.append(float(saved["seconds"]))
-                for name in ("dual_stream", "fused"):
-                    scores[name][held] = saved[name]
-        graded = {name: self.grade(values) for name, values in scores.items()}
-        return graded | {"budget": asdict(budget), "cpu_seconds_a_fold": np.mean(seconds)}
+        streams = FrozenStreams(pretrained=True)
+        views = self.kept("views", lambda: torch.stack([streams(example.decode()) for example in self.examples]))
+        pictures = replace(self.pictures, traces=replace(self.pictures.traces, views=views))
+        return self.out_of_fold("dual-stream", pictures.traces, pictures, HeadPlan(streams, DEFAULT_EPOCHS))
+
+    def content(self) -> Figures:
+        """The control: can a classifier of what the pictures show tell marked from clean?"""
+        network = load_timm("timm/resnet18.a1_in1k").at(96)
+        with torch.no_grad():
+            features = [network.features(torch.tensor(each.decode())[None] / 255)[0] for each in self.examples]
+        classifier = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+        scores = cross_val_predict(classifier, np.stack(features), self.schemes != "clean", method="predict_proba")
+        return self.grade(scores[:, 1])
 
 
 def opinions(detector: Detector, traces: Traces) -> dict[str, np.ndarray]:
-    """Calibrated scores of each expert alone, and of all together."""
+    """Calibrated scores of each expert alone, of the two streams, and of all together."""
     scores = detector.consult(traces)
-    alone = {expert: fuse({expert: values}, detector.calibrations)[0] for expert, values in scores.items()}
-    return {**alone, "fused": fuse(scores, detector.calibrations)[0]}
+    teams = {expert: [expert] for expert in scores} | {"fused": [*scores]}
+    teams |= {"dual_stream": STREAMS} if detector.streams else {}
+    return {
+        name: fuse({expert: scores[expert] for expert in team}, detector.calibrations)[0]
+        for name, team in teams.items()
+    }
 
 
-PARTS = {
-    "default": Bench.default,
-    "experts": Bench.experts,
-    "altered": Bench.altered,
-    "left-out": Bench.left_out,
-    "dual-stream": Bench.dual_stream,
-}
+PARTS = {"experts": Bench.experts, "altered": Bench.altered, "dual-stream": Bench.dual_stream, "content": Bench.content}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--name", default="eight schemes", help="of the data set, in the results")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--photos", type=Path, help="clean pictures from another source; the last 500 are scored")
-    parser.add_argument("--cache", type=Path, help="a folder from which a stopped dual-stream run resumes")
+    parser.add_argument("--alterations", nargs="+", choices=ALTERATIONS, default=list(ALTERATIONS))
+    parser.add_argument("--seed", type=int, default=0, help="of the folds")
+    parser.add_argument("--cache", type=Path, required=True, help="a folder from which a stopped run resumes")
     options = parser.parse_args()
-    with open_examples(options.data) as examples, tempfile.TemporaryDirectory() as scratch:
-        options.cache = options.cache or Path(scratch)
-        options.cache.mkdir(parents=True, exist_ok=True)
-        schemes = [PurePosixPath(example.name).parent.name.removesuffix("_targets") for example in examples]
-        bench = Bench(examples, np.array(schemes), options)
+    options.cache.mkdir(parents=True, exist_ok=True)
+    with open_examples(options.data) as listing:
+        schemes = [PurePosixPath(example.name).parent.name.removesuffix("_targets") for example in listing.pictures]
+        bench = Bench(listing.pictures, np.array(schemes), options)
         for part in options.parts:
-            figures = PARTS[part](bench) | {"hardware": hardware()}
-            figures = json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 3))
+            figures = json.loads(json.dumps(PARTS[part](bench)), parse_float=lambda text: round(float(text), 3))
             print(part, json.dumps(figures), flush=True)
             results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-            RESULTS.write_text(json.dumps(results | {part: figures}, indent=1) + "\n")
+            results.setdefault(options.name, {})[part] = figures
+            RESULTS.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

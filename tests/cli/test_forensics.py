@@ -25,8 +25,12 @@ def test_watermarks_from_training_to_submission(command, mock, tmp_path):
         "watermark", "train", shutil.make_archive(tmp_path / "data", "zip", tmp_path, "data"), "--out", "m"
     )
     assert trained.returncode == 0, trained.stderr
-    assert command("watermark", "evaluate", "m", "data", "--out", "figures.json").returncode == 0
-    assert json.loads((tmp_path / "figures.json").read_text())["auc"] > 0.9
+    for name, label in truths.items():
+        (tmp_path / "data/val" / label / name).write_bytes((tmp_path / "data/test" / name).read_bytes())
+    evaluated = command("watermark", "evaluate", "m", "data", "--out", "figures.json")
+    assert evaluated.returncode == 0 and "which training saw" in evaluated.stderr
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert figures["auc"] > 0.9 and figures["images"] == len(truths)
 
     predicted = command("watermark", "predict", "m", "data/test", "--out", "scores.csv")
     assert predicted.returncode == 1

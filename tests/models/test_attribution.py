@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,23 +12,26 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from redloop_models.forensics.alterations import as_jpeg, rescaled
 from redloop_models.forensics.attribution import AutoencoderSource, fitting, predict, summarise, train
 from redloop_models.forensics.attribution.autoencoders import Autoencoder, Layout
+from redloop_models.forensics.attribution.cascade import Cascade
 from redloop_models.forensics.attribution.fingerprints import FingerprintDistances, fingerprints
+from redloop_models.forensics.attribution.grids import GridFinder
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side
-from redloop_models.forensics.examples import Example
 from redloop_models.forensics.interface import Verdict
-from redloop_models.images import BadImages
+from redloop_models.images import BadImages, PictureFile
 from redloop_models.supervision import Supervisor
 
 TRACES = {
-    "rows": lambda y, x: y % 2,
-    "columns": lambda y, x: x % 2,
+    "rows": lambda y, x: y // 2 % 2,
+    "columns": lambda y, x: x // 2 % 2,
     "OOD": lambda y, x: 0 * x,
     "unseen": lambda y, x: (x + y) % 2,
 }
-BROKEN = Example("broken.png", lambda: io.BytesIO(b"not a picture"), "rows", "train")
+REASONS = ("confidence", "distance", "compressed", "resized", "degraded")
+BROKEN = PictureFile("broken.png", lambda: io.BytesIO(b"not a picture"), "rows", "train")
 
 
 def pictures(label, count, split=None, size=(32, 32)):
@@ -37,7 +41,9 @@ def pictures(label, count, split=None, size=(32, 32)):
         pixels = random.uniform(90, 150, 3) + random.normal(0, 2, (*size, 3))
         file = io.BytesIO()
         Image.fromarray((pixels + 12 * TRACES[label](*np.indices(size))[..., None]).astype(np.uint8)).save(file, "PNG")
-        examples.append(Example(f"{label}/{index}.png", lambda file=file: io.BytesIO(file.getvalue()), label, split))
+        examples.append(
+            PictureFile(f"{label}/{index}.png", lambda file=file: io.BytesIO(file.getvalue()), label, split)
+        )
     return examples
 
 
@@ -53,7 +59,7 @@ def labels(model, examples):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     model, shares = tmp_path_factory.mktemp("model"), []
-    summary = train(data_set(24), model, backbone="scratch", epochs=15, supervisor=Supervisor(progress=shares.append))
+    summary = train(data_set(12), model, backbone="scratch", epochs=20, supervisor=Supervisor(progress=shares.append))
     return model, summary, shares
 
 
@@ -73,7 +79,7 @@ def source(tmp_path):
 def test_training_reports_held_out_figures_and_steady_progress(trained):
     _, summary, shares = trained
     assert summary["classes"] == ["columns", "rows", "outlier"]
-    assert [sum(row) for row in summary["confusion"]] == [24, 24, 12]
+    assert [sum(row) for row in summary["confusion"]] == [12, 12, 6]
     assert summary["score"] > 0.85
     assert json.loads(json.dumps(summary, allow_nan=False)) == summary
     assert shares == sorted(shares) and (shares[0], shares[-1]) == (0, 1)
@@ -85,11 +91,11 @@ def test_new_pictures_get_their_class_or_are_rejected(model, label, expected):
     assert sum(verdict.label == expected for verdict in verdicts) >= 18
     for verdict in verdicts:
         assert 0 <= verdict.score <= 1
-        assert verdict.stage in (("confidence", "distance") if verdict.label == "outlier" else ("classifier",))
+        assert verdict.stage in (REASONS if verdict.label == "outlier" else ("classifier",))
 
 
 def test_an_unseen_generator_is_rejected_without_any_outlier_to_learn_from(tmp_path):
-    train(pictures("rows", 40) + pictures("columns", 40), tmp_path, backbone="scratch", epochs=10)
+    train(pictures("rows", 16) + pictures("columns", 16), tmp_path, backbone="scratch", epochs=10)
     assert labels(tmp_path, pictures("unseen", 10)) == ["outlier"] * 10
     assert labels(tmp_path, pictures("columns", 10, "test")).count("columns") >= 8
 
@@ -97,6 +103,37 @@ def test_an_unseen_generator_is_rejected_without_any_outlier_to_learn_from(tmp_p
 def test_a_larger_picture_keeps_its_class_and_a_smaller_one_gets_no_other(model):
     assert labels(model, pictures("columns", 6, size=(75, 131))).count("columns") >= 5
     assert set(labels(model, pictures("columns", 6, size=(20, 40)))) <= {"columns", "outlier"}
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [lambda pixels: pixels[:, 3:, 5:], partial(as_jpeg, quality=80), partial(rescaled, factor=1.3)],
+    ids=["cropped", "compressed", "resized"],
+)
+def test_an_altered_picture_keeps_its_class(model, alter):
+    cascade = Cascade.load(model)
+    for label in ("rows", "columns"):
+        altered = [torch.tensor(alter(each.decode())) for each in pictures(label, 10, size=(48, 48))]
+        given = [cascade.judge("", picture).label for picture in altered]
+        assert given.count(label) >= 7 and set(given) <= {label, "outlier"}
+
+
+def test_a_picture_whose_evidence_is_gone_is_an_outlier_for_that_reason(model):
+    cascade, (example,) = Cascade.load(model), pictures("rows", 1)
+    ruined = {"degraded": as_jpeg(example.decode(), 8), "small": example.decode()[:, :12]}
+    for reason, pixels in ruined.items():
+        verdict = cascade.judge("", torch.tensor(pixels))
+        assert (verdict.label, verdict.stage) == ("outlier", reason)
+
+
+def test_a_decoders_grid_is_found_in_a_cropped_picture():
+    torch.manual_seed(0)
+    made = (128 + 6 * torch.randn(21, 3, 96, 96) + torch.randn(8, 8).repeat(12, 12)).byte()
+    grid = GridFinder(8)
+    grid.fit([*made[:20]])
+    assert [grid.offset(made[20, :, y:, x:]) for y, x in ((0, 0), (3, 6), (7, 1))] == [(0, 0), (5, 2), (1, 7)]
+    made[20, :, 40:72, 48:80] = torch.randint(256, (3, 32, 32))
+    assert torch.equal(grid.block(made[20, :, :, :88], 32), made[20, :, 40:72, 48:80])
 
 
 def test_an_unreadable_picture_is_named_in_its_place(model):
@@ -107,30 +144,31 @@ def test_an_unreadable_picture_is_named_in_its_place(model):
     assert labels(model, [BROKEN]) == [None]
 
 
-def test_prediction_reads_only_a_batch_ahead(model):
+def test_prediction_reads_no_picture_ahead(model):
     (example,), opened = pictures("rows", 1), []
     counting = replace(example, opener=lambda: opened.append(1) or example.opener())
     next(predict(model, [counting] * 9000))
-    assert len(opened) <= 32
+    assert len(opened) == 1
 
 
 def test_a_killed_run_resumes_to_the_same_model_which_needs_no_other_file(tmp_path, source, monkeypatch):
     monkeypatch.setattr(fitting, "_CHECKPOINT_SECONDS", 0)
-    options = {"autoencoders": [source], "photos": pictures("OOD", 3), "backbone": "scratch", "epochs": 4}
+    options = {"autoencoders": [source], "photos": pictures("OOD", 3), "backbone": "scratch", "epochs": 2}
     saved, saves = {}, []
 
     def save(name, tensors):
         saved[name] = tensors
         saves.append(name)
-        if len(saves) == 4:
+        if len(saves) in (2, 4):
             raise KeyboardInterrupt
 
     supervisor = Supervisor(save=save, load=saved.get)
-    with pytest.raises(KeyboardInterrupt):
-        train(data_set(4), tmp_path / "resumed", supervisor=supervisor, **options)
-    train(data_set(4), tmp_path / "resumed", supervisor=supervisor, **options)
-    train(data_set(4), tmp_path / "whole", **options)
-    assert saves == ["reconstruct-0-0", "measure_signals-0-0", *["classifier"] * 4]
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(data_set(2), tmp_path / "resumed", supervisor=supervisor, **options)
+    train(data_set(2), tmp_path / "resumed", supervisor=supervisor, **options)
+    train(data_set(2), tmp_path / "whole", **options)
+    assert saves == ["reconstruct-0-0", *["classifier"] * 2, "fitted-copies-0", "held-out-copies-0"]
     assert saved["reconstruct-0-0"]["rows"].shape == (3, 3, 32, 32)
     assert (tmp_path / "resumed/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
     source.checkpoint.unlink()
@@ -138,9 +176,10 @@ def test_a_killed_run_resumes_to_the_same_model_which_needs_no_other_file(tmp_pa
 
 
 def test_a_picture_that_passes_a_gate_never_reaches_the_classifier(tmp_path, source, monkeypatch):
-    train(data_set(4), tmp_path / "model", autoencoders=[source], backbone="scratch", epochs=1)
+    train(data_set(2), tmp_path / "model", autoencoders=[source], backbone="scratch", epochs=1)
     tensors = load_file(tmp_path / "model/model.safetensors")
-    save_file(tensors | {"rules.gates": torch.full((1, 3), 100.0)}, tmp_path / "model/model.safetensors")
+    tensors["router.bias"][0] = 1e6  # so few pictures cannot teach it
+    save_file(tensors | {"lossless.rules.gates": torch.full((1, 3), 100.0)}, tmp_path / "model/model.safetensors")
     monkeypatch.delattr(fitting.Classifier, "examine")
     verdicts = predict(tmp_path / "model", pictures("columns", 2))
     assert [(verdict.label, verdict.stage) for verdict in verdicts] == [("rows", "autoencoder")] * 2
@@ -229,10 +268,11 @@ def test_windows_keep_to_the_token_grid_and_fit_every_class():
 def test_a_fingerprint_tells_two_ways_of_upsampling_apart_whatever_the_contrast():
     def prints(mode, count):
         coarse = 128 + torch.randn(count, 3, 32, 32) * (10 + 20 * torch.rand(count, 1, 1, 1))
-        return fingerprints(torch.nn.functional.interpolate(coarse, scale_factor=2, mode=mode).clamp(0, 255).byte())
+        made = torch.nn.functional.interpolate(coarse, scale_factor=2, mode=mode).clamp(0, 255).byte()
+        return torch.cat([fingerprints(window, every_offset=False) for window in made])
 
     torch.manual_seed(0)
     distances = FingerprintDistances(1)
     distances.fit(prints("bilinear", 40), torch.zeros(40))
     assert distances(prints("bilinear", 10)).max() < distances(prints("bicubic", 10)).min()
-    assert distances(fingerprints(torch.zeros(1, 3, 32, 32))).isfinite().all()
+    assert distances(fingerprints(torch.zeros(3, 32, 32), every_offset=True)).isfinite().all()

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from redloop_models.forensics.attribution import AutoencoderSource, checkpoints
 from redloop_models.forensics.attribution.autoencoders import Autoencoder, Codebook, Layout
 from redloop_models.forensics.attribution.checkpoints import load_autoencoder
-from redloop_models.forensics.attribution.signals import measure_signals, reconstruct
+from redloop_models.forensics.attribution.signals import ONE_TRIP, TWO_TRIPS, measure_signals, reconstruct
 
 
 def small(kind):
@@ -88,7 +88,7 @@ def test_a_published_layout_loads_every_tensor_into_its_place(kind, publish, tmp
     loaded = load(kind, publish(original.state_dict()), tmp_path)
     assert loaded.layout == original.layout
     torch.testing.assert_close(loaded.state_dict(), original.state_dict(), rtol=0, atol=0)
-    signals = measure_signals(loaded, torch.randint(256, (1, 3, 48, 48), dtype=torch.uint8), 32)
+    signals = measure_signals(loaded, torch.randint(256, (1, 3, 32, 32), dtype=torch.uint8), TWO_TRIPS)
     assert signals.shape == (1, 3) and signals.isfinite().all()
 
 
@@ -146,6 +146,7 @@ def test_each_signal_is_lower_for_what_the_autoencoder_made():
     palette.quantize = Codebook(Layout(kind="rar", widths=(), blocks=0, latent=3, codes=8))
     palette.quantize.embedding.weight.data.uniform_()
     photos = torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8)
-    made = reconstruct(palette, photos, 32)
+    made = reconstruct(palette, photos)
     assert len(made.movedim(1, -1).flatten(0, 2).unique(dim=0)) <= 8
-    assert (measure_signals(palette, made, 32) + 5 < measure_signals(palette, photos, 32)).all()
+    assert (measure_signals(palette, made, TWO_TRIPS) + 5 < measure_signals(palette, photos, TWO_TRIPS)).all()
+    assert (measure_signals(palette, made, ONE_TRIP) + 1 < measure_signals(palette, photos, ONE_TRIP)).all()

@@ -17,12 +17,16 @@ def draw(seed, *, signal_gap=0.0, logit_gap=0.0, distance_gap=0.0, count=60):
     signals = torch.randn(len(targets), 1, 3)
     signals[:, 0, 1] -= signal_gap * own[:, 0]
     logits, distances = torch.randn_like(own) + logit_gap * own, (torch.randn_like(own) - distance_gap * own)[:, :2]
-    return Evidence(signals, logits, distances[:, None].expand(-1, 2, -1)), targets
+    return (
+        Evidence(signals, logits[:, None].expand(-1, 2, -1), distances[:, None].expand(-1, 2, -1)),
+        targets,
+        targets >= 0,
+    )
 
 
 def judged(**gaps):
     rules = calibrate(CLASSES, ["a"], *draw(0, count=300, **gaps))
-    evidence, targets = draw(1, count=200, **gaps)
+    evidence, targets, _ = draw(1, count=200, **gaps)
     return rules, summarise([LABELS[target] for target in targets], rules.decide([""] * len(targets), evidence))
 
 
@@ -43,7 +47,7 @@ def test_distance_rejects_what_the_classifier_is_sure_of():
     rules = calibrate(CLASSES, ["a"], *draw(0, logit_gap=10, distance_gap=10))
     close, distant = [0.0, -10], [0.0, 0]
     distances = torch.tensor([[close, close], [close, distant], [distant, close]])
-    sure = Evidence(torch.zeros(3, 1, 3), torch.tensor([[0.0, 10, 0]] * 3), distances)
+    sure = Evidence(torch.zeros(3, 1, 3), torch.tensor([0.0, 10, 0]).expand(3, 2, 3), distances)
     near, far, far_by_features = rules.decide([""] * 3, sure)
     assert far_by_features.stage == "distance"
     assert (near.label, near.stage, far.label, far.stage) == ("b", "classifier", "outlier", "distance")
@@ -51,15 +55,15 @@ def test_distance_rejects_what_the_classifier_is_sure_of():
 
 
 def test_thresholds_beat_the_likeliest_class_because_false_positives_cost_more():
-    evidence, targets = draw(1, count=200, logit_gap=2)
-    likeliest = evidence.logits.argmax(1)
+    evidence, targets, _ = draw(1, count=200, logit_gap=2)
+    likeliest = evidence.logits[:, 0].argmax(1)
     tpr, fpr = ((likeliest[rows] == 0).float().mean() for rows in (targets == 0, targets != 0))
     summary = judged(logit_gap=2)[1]
     assert summary["by_class"]["a"]["fpr"] < fpr and summary["score"] > tpr / (1 + 5 * fpr)
 
 
 def test_held_out_figures_find_no_skill_in_noise():
-    evidence, targets = draw(0)
-    verdicts = verdicts_out_of_fold(CLASSES, ["a"], evidence, targets, lambda share: None)
+    evidence, targets, typical = draw(0)
+    verdicts = verdicts_out_of_fold(CLASSES, ["a"], evidence, targets, typical, lambda share: None)
     assert [verdict.name for verdict in verdicts] == [str(row) for row in range(len(targets))]
     assert summarise([LABELS[target] for target in targets], verdicts)["score"] < 0.22  # guessing gives 1 / 6 at best

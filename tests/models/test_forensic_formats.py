@@ -27,6 +27,6 @@ def test_a_model_of_format_1_gives_the_verdicts_that_it_gave(kind, predict, tmp_
     shutil.unpack_archive(Path(__file__).with_name("released") / "forensic-model-1.zip", tmp_path)
     monkeypatch.setattr(timm, "create_model", one_block_efficientnet)
     expected = json.loads((tmp_path / "verdicts.json").read_text())[kind]
-    with open_examples(tmp_path / "pictures") as examples:
-        verdicts = [asdict(verdict) for verdict in predict(tmp_path / kind, examples)]
+    with open_examples(tmp_path / "pictures") as listing:
+        verdicts = [asdict(verdict) for verdict in predict(tmp_path / kind, listing.pictures)]
     assert verdicts == [pytest.approx(verdict, abs=0.02) for verdict in expected]  # some CPUs compute in bfloat16

@@ -13,24 +13,25 @@ from PIL import Image
 from safetensors.torch import load, load_file, save, save_file
 from scipy.ndimage import gaussian_filter
 
-from redloop_models.forensics.examples import Example
 from redloop_models.forensics.interface import Verdict
 from redloop_models.forensics.watermark import dual_stream, fine_tuning, predict, summarise, train, training
 from redloop_models.forensics.watermark.fitting import folds
+from redloop_models.forensics.watermark.frozen_streams import DenseHead
 from redloop_models.forensics.watermark.fusion import Calibration, calibrate, fuse
 from redloop_models.forensics.watermark.grouping import find_groups
-from redloop_models.forensics.watermark.traces import TrainingSet
-from redloop_models.images import BadImages
+from redloop_models.forensics.watermark.template import TemplateExpert, pattern_of
+from redloop_models.forensics.watermark.traces import NO_VIEW, TrainingSet
+from redloop_models.images import BadImages, PictureFile
 from redloop_models.supervision import Supervisor
 
 SIDE = 64
 PATTERN = np.random.default_rng(0).normal(0, 2, (SIDE, SIDE, 3))
-BROKEN = Example("broken.png", lambda: io.BytesIO(b"no picture"), "clean")
+BROKEN = PictureFile("broken.png", lambda: io.BytesIO(b"no picture"), "clean")
 
 
 def stored(name, pixels, label=None):
     Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "PNG")
-    return Example(name, lambda: io.BytesIO(file.getvalue()), label)
+    return PictureFile(name, lambda: io.BytesIO(file.getvalue()), label)
 
 
 def example(label, scene):
@@ -72,7 +73,7 @@ class Checkpoints(dict):
 
 @pytest.fixture(scope="module")
 def mixed():
-    return examples(Clean=24, pattern=10, grain=10)
+    return examples(Clean=16, pattern=8, grain=8)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +104,9 @@ def test_both_kinds_of_mark_are_found_in_new_pictures(trained):
     verdicts = list(predict(model, fresh))
     assert [verdict.name for verdict in verdicts] == [picture.name for picture in fresh]
     assert summarise([picture.label for picture in fresh], verdicts)["score"] == 1
-    assert [verdict.stage for verdict in verdicts[8:]] == ["template"] * 4 + ["residual"] * 4
+    assert [verdict.stage.removeprefix("compressed_") for verdict in verdicts[8:]] == ["template"] * 4 + [
+        "residual"
+    ] * 4
     assert len({verdict.score for verdict in verdicts}) == len(verdicts)
     assert all(0.5 < verdict.score < 1 for verdict in verdicts[8:])
 
@@ -117,6 +120,26 @@ def test_a_mark_is_found_at_a_size_that_training_never_saw(trained):
     assert scores[4:].min() > max(0.5, scores[:4].max())
 
 
+def test_a_dense_head_learns_marks_that_pull_the_features_opposite_ways():
+    def draw(seed):
+        features = torch.randn(90, 4, 20, generator=torch.Generator().manual_seed(seed))
+        features[30:60, :, 0] += 6
+        features[60:, :, 0] -= 6
+        return features
+
+    scores = DenseHead.fit(draw(0), torch.arange(90) >= 30, 80, 0).score(draw(1))
+    assert scores[30:].min() > scores[:30].max()
+
+
+def test_a_template_keeps_the_frequencies_of_its_mark_and_sheds_the_noise():
+    random = np.random.default_rng(0)
+    mark = 30 * gaussian_filter(random.normal(0, 1, (256, 256)), 12) * np.cos(np.arange(256) * np.pi / 2)
+    patterns = [pattern_of(random.normal(128 + mark, 8, (3, 256, 256)).astype(np.uint8)) for _ in range(5)]
+    expert = TemplateExpert.fit(patterns[:4], patterns[:4], torch.full((1, 4), 0.25))
+    plain_mean = TemplateExpert(torch.stack(patterns[:4]).float().mean(0, keepdim=True))
+    assert expert.score(patterns[4][None]) > 2 * plain_mean.score(patterns[4][None])
+
+
 def test_flat_and_tiny_pictures_are_scored_and_not_flagged(trained):
     shapes = [(1, 1), (3, 700, 3), (64, 64, 3)]
     scores = scores_of(
@@ -126,12 +149,12 @@ def test_flat_and_tiny_pictures_are_scored_and_not_flagged(trained):
 
 
 def test_nothing_is_found_where_nothing_is_marked(tmp_path):
-    assert train(examples(clean=16, unmarked=16), tmp_path, dual_stream=False)["auc"] < 0.75
+    assert train(examples(clean=12, unmarked=12), tmp_path, dual_stream=False)["auc"] < 0.75
 
 
 def test_a_marked_copy_stays_in_the_fold_of_its_clean_twin():
     twins = [example(label, scene) for label in ("clean", "pattern") for scene in range(10)]
-    pictures = TrainingSet.read(twins, 0, 0, lambda share: None)
+    pictures = TrainingSet.read(twins, NO_VIEW, 0, lambda share: None)
     for _, held in folds(pictures, torch.arange(20), 0):
         assert len(held) == 4
         assert (held[2:] == held[:2] + 10).all()
@@ -149,7 +172,7 @@ def test_prediction_streams_and_names_what_it_cannot_read(trained):
     def too_early():
         pytest.fail("opened before its verdict was asked for")
 
-    verdicts = predict(trained[0], [BROKEN, example("clean", 100), Example("later.png", too_early)])
+    verdicts = predict(trained[0], [BROKEN, example("clean", 100), PictureFile("later.png", too_early)])
     unread, read = next(verdicts), next(verdicts)
     assert (unread.score, read.problem) == (None, None)
     assert "broken.png" in unread.problem
@@ -169,7 +192,7 @@ def test_a_killed_run_resumes_to_the_same_result(mixed, trained, tmp_path):
     [
         (lambda given: [BROKEN, *given], {}, BadImages, "broken.png"),
         (lambda given: [], {}, ValueError, "there are 0 and 0"),
-        (lambda given: given[24:], {}, ValueError, "there are 0 and 20"),
+        (lambda given: given[16:], {}, ValueError, "there are 0 and 16"),
         (lambda given: given[:10] + given[-1:] * 10, {}, ValueError, "there are 10 and 1;"),
         (lambda given: [replace(given[0], label=None), *given], {}, ValueError, "not so: Clean/0.png"),
         (list, {"dual_stream": True}, ValueError, "at least 25"),
@@ -187,9 +210,9 @@ def test_sampling_and_sizes_that_give_the_class_away_are_logged(mixed, tmp_path,
     small = [stored(own.name, own.decode()[0, :32, :32], "marked") for own in mixed[-10:]]
     lines = []
     assert (
-        train(mixed[:24] + small, tmp_path, dual_stream=False, supervisor=Supervisor(log=lines.append))["images"] == 20
+        train(mixed[:16] + small, tmp_path, dual_stream=False, supervisor=Supervisor(log=lines.append))["images"] == 20
     )
-    assert "10 of the 24 clean" in lines[0]
+    assert "10 of the 16 clean" in lines[0]
     assert "differ in size" in lines[1]
 
 
@@ -311,10 +334,12 @@ def test_fine_tuning_stops_early_and_returns_its_best_epoch(tiny_backbone, monke
     assert torch.equal(network.score(crops.pixels, lambda share: None), scores)
 
 
-def test_a_model_with_the_dual_stream_loads_without_a_download(tiny_backbone, tmp_path):
-    train(examples(clean=25, pattern=25), tmp_path, epochs=1)
-    assert "dual_stream" in json.loads((tmp_path / "model.json").read_text())["calibrations"]
+def test_a_model_with_the_dual_stream_loads_without_a_download(tiny_backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "FEWEST_FOR_DUAL_STREAM", 10)
+    train(examples(clean=10, grain=10), tmp_path, epochs=15)
+    calibrations = json.loads((tmp_path / "model.json").read_text())["calibrations"]
+    assert calibrations.keys() >= {"noise_stream", "polar_stream"}
     tiny_backbone.clear()
-    clean, marked = scores_of(tmp_path, examples(100, clean=1, pattern=1))
+    clean, marked = scores_of(tmp_path, examples(100, clean=1, grain=1))
     assert clean < marked
-    assert tiny_backbone == [False, False]
+    assert tiny_backbone == [False]

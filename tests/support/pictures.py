@@ -8,7 +8,7 @@ _Y, _X = np.indices((SIDE, SIDE))
 PATTERNS = {"clean": 0 * _X, "rows": _Y % 2, "=columns": _X % 2}
 
 
-def write_data_set(root, count=16):
+def write_data_set(root, count=8):
     """Returns the class of each picture in `test`. One more there, broken.png, cannot be read."""
     generator, truths = np.random.default_rng(0), {}
     for label, pattern in PATTERNS.items():

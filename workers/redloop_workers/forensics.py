@@ -1,19 +1,24 @@
 """Attribution and watermark detection on files. The command line and the jobs both come through here."""
 
 import csv
+import io
+import mimetypes
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from redloop.errors import BadInput, as_bad_input
 from redloop.reports.files import as_text
 from redloop.schemas.forensics import AttributionOptions, AutoencoderKind, Task, WatermarkOptions
-from redloop_models.forensics import attribution, watermark
-from redloop_models.forensics.examples import Example, for_evaluation, for_prediction, for_training, open_examples
-from redloop_models.forensics.interface import Verdict
-from redloop_models.forensics.model_files import FILES
+from redloop.store.blobs import write_whole
+from redloop_models.forensics.examples import digest_of, for_evaluation, for_prediction, for_training, open_examples
+from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.model_files import FILES, Header, read_description
+from redloop_models.images import BadImages, PictureFile
+from redloop_models.images.image_set import shown
 from redloop_models.supervision import Summary, Supervisor
 from redloop_workers.model_folders import model_folder
 
@@ -27,18 +32,18 @@ def train_attribution(
     photos: Path | None,
     autoencoders: Sequence[tuple[AutoencoderKind, str, Path | None]],
 ) -> Summary:
+    from redloop_models.forensics import attribution
+
     with as_bad_input(), ExitStack() as opened:
-        examples = for_training(opened.enter_context(open_examples(dataset)))
+        examples = for_training(opened.enter_context(_pictures(dataset, supervisor)))
         if extra is not None:
-            more = for_training(
-                opened.enter_context(open_examples(extra, classes={str(each.label) for each in examples}))
-            )
-            examples += [replace(each, name=f"extra/{each.name}", split="train") for each in more]
+            more = opened.enter_context(_pictures(extra, supervisor, [*{str(each.label) for each in examples}]))
+            examples += [replace(each, name=f"extra/{each.name}", split="train") for each in for_training(more)]
         return attribution.train(
             examples,
             out,
             autoencoders=[attribution.AutoencoderSource(*each) for each in autoencoders],
-            photos=opened.enter_context(open_examples(photos)) if photos else (),
+            photos=opened.enter_context(_pictures(photos, supervisor)) if photos else (),
             backbone=options.backbone,
             epochs=options.epochs,
             seed=options.seed,
@@ -47,7 +52,9 @@ def train_attribution(
 
 
 def train_watermark(dataset: Path, out: Path, options: WatermarkOptions, supervisor: Supervisor) -> Summary:
-    with as_bad_input(), open_examples(dataset) as examples:
+    from redloop_models.forensics import watermark
+
+    with as_bad_input(), _pictures(dataset, supervisor) as examples:
         return watermark.train(
             for_training(examples),
             out,
@@ -66,12 +73,25 @@ def score(
     *,
     table: Path | None,
     labelled: bool,
-    each: Callable[[Example, Verdict], None] = lambda example, verdict: None,
+    each: Callable[[PictureFile, Verdict], None] = lambda example, verdict: None,
 ) -> Summary:
     """Predict, and with `labelled` measure too. An unreadable picture is logged and counted, and gets no row."""
-    detector = attribution if task == "attribution" else watermark
-    with as_bad_input(), open_examples(images) as found, model_folder(model, FILES) as folder:
-        examples = for_evaluation(found) if labelled else for_prediction(found)
+    detector = import_module(f"redloop_models.forensics.{task}")
+    with as_bad_input(), model_folder(model, FILES) as folder, ExitStack() as opened:
+        header = read_description(folder, Header, task)
+        listing = opened.enter_context(open_examples(images, classes=header.classes))
+        examples = for_evaluation(listing.pictures) if labelled else for_prediction(listing.pictures)
+        given = len(examples)
+        if labelled:
+            examples = _unseen(examples, header, supervisor)
+        unread = [PictureFile(shown(name), opener) for name, opener in listing.others.items() if _is_image(name)]
+        for name in listing.others:
+            if not _is_image(name):
+                supervisor.log(f"left out, as no picture: {shown(name)}")
+        for example in unread:
+            problem = f"{example.name} is in a format that redloop does not read; save it as PNG"
+            each(example, Verdict(name=example.name, problem=problem))
+            supervisor.log(f"not scored: {problem}")
         truths, verdicts = [], []
         for example, verdict in zip(examples, detector.predict(folder, examples, supervisor=supervisor), strict=True):
             each(example, verdict)
@@ -85,14 +105,50 @@ def score(
         summary: Summary = detector.summarise(truths, verdicts) if labelled else {"images": len(verdicts)}
     if table is not None:
         _write_table(table, "label" if task == "attribution" else "score", verdicts)
-    counts = dict(Counter(verdict.label for verdict in verdicts if verdict.label and task == "attribution"))
-    return summary | {"unreadable": len(examples) - len(verdicts), "by_label": counts}
+    return summary | {
+        "unreadable": len(unread) + len(examples) - len(verdicts),
+        "seen_in_training": given - len(examples),
+        "by_label": dict(Counter(verdict.label for verdict in verdicts if verdict.label)),
+        "outliers_by_stage": dict(Counter(verdict.stage for verdict in verdicts if verdict.label == OUTLIER)),
+    }
+
+
+@contextmanager
+def _pictures(path: Path, supervisor: Supervisor, classes: Sequence[str] = ()) -> Iterator[list[PictureFile]]:
+    with open_examples(path, classes=classes) as listing:
+        for note in listing.notes:
+            supervisor.log(note)
+        yield listing.pictures
+
+
+def _is_image(name: str) -> bool:
+    return (mimetypes.guess_type(name)[0] or "").startswith("image/")
+
+
+def _unseen(examples: list[PictureFile], header: Header, supervisor: Supervisor) -> list[PictureFile]:
+    """A figure on the pictures that a model learnt from would flatter it."""
+    if header.seen is None:
+        supervisor.log("warning: this model is too old to know its training pictures; check that none is among these")
+        return examples
+    seen, unseen = set(header.seen), []
+    for example in examples:
+        supervisor.progress(0)
+        with suppress(BadImages):  # its verdict will name it
+            if digest_of(example.decode()) in seen:
+                continue
+        unseen.append(example)
+    if not unseen:
+        raise BadInput(
+            f"the model was trained or calibrated on all {len(examples)} of these pictures. Give it others, or use "
+            "the held-out figure that training printed"
+        )
+    if len(unseen) < len(examples):
+        supervisor.log(f"left out {len(examples) - len(unseen)} of {len(examples)} pictures, which training saw")
+    return unseen
 
 
 def _write_table(path: Path, column: str, verdicts: Sequence[Verdict]) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["image_name", column])
-        writer.writerows([as_text(verdict.name), as_text(getattr(verdict, column))] for verdict in verdicts)
-    partial.replace(path)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["image_name", column])
+    writer.writerows([as_text(verdict.name), as_text(getattr(verdict, column))] for verdict in verdicts)
+    write_whole(path, io.BytesIO(text.getvalue().encode()))

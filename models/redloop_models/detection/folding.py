@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from redloop_models.surrogates.folding import fold_batch_norm
+from redloop_models.winograd import with_winograd
 
 
 def fold_backbone(backbone: nn.Module) -> nn.Module:
-    """A channels-last copy on the CPU."""
+    """A frozen, channels-last copy on the CPU."""
     backbone = deepcopy(backbone).cpu()
     for name, module in list(backbone.named_modules()):
         if type(module).__name__.endswith("FrozenBatchNorm2d"):
@@ -20,7 +21,7 @@ def fold_backbone(backbone: nn.Module) -> nn.Module:
             backbone.set_submodule(name, norm)
     probe = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
     folded = fold_batch_norm(_Flattened(backbone), probe).get_submodule("backbone")
-    return folded.to(memory_format=torch.channels_last)
+    return with_winograd(folded.to(memory_format=torch.channels_last))
 
 
 class _Flattened(nn.Module):

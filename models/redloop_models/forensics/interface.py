@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+OUTLIER = "outlier"  # the label of a picture that is given to no known generator
+
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:

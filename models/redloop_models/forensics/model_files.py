@@ -1,5 +1,7 @@
 """A trained model is a folder of two files: tensors, and JSON that describes them. Loading one runs no code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,7 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 FILES = WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Header(BaseModel):
@@ -17,6 +19,8 @@ class Header(BaseModel):
 
     kind: str
     format_version: int = FORMAT_VERSION
+    classes: list[str] = []
+    seen: list[str] | None = None  # the digest of each picture that it learnt from; format 1 kept none
 
 
 Description = TypeVar("Description", bound=Header)
@@ -25,21 +29,36 @@ Description = TypeVar("Description", bound=Header)
 def save_model(folder: Path, description: Header, tensors: dict[str, Tensor]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     weights = save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()})
-    for name, content in ((WEIGHTS, weights), (DESCRIPTION, description.model_dump_json(indent=2).encode())):
-        (folder / f".{name}").write_bytes(content)
-    for name in FILES:
-        (folder / f".{name}").replace(folder / name)
-
-
-def load_model(folder: Path, schema: type[Description], kind: str) -> tuple[Description, dict[str, Tensor]]:
     try:
+        for name, content in ((WEIGHTS, weights), (DESCRIPTION, description.model_dump_json(indent=2).encode())):
+            (folder / f".{name}").write_bytes(content)
+        for name in FILES:
+            (folder / f".{name}").replace(folder / name)
+    finally:
+        for name in FILES:
+            (folder / f".{name}").unlink(missing_ok=True)
+
+
+def read_description(folder: Path, schema: type[Description], kind: str) -> Description:
+    with _whole(folder, kind):
         text = (folder / DESCRIPTION).read_bytes()
         header = Header.model_validate_json(text)
         if header.kind != kind:
             raise ValueError(f"{folder.name} is a model for {header.kind[:40]}, not for {kind}")
         if header.format_version > FORMAT_VERSION:
             raise ValueError(f"{folder.name} has format version {header.format_version}; upgrade redloop to load it")
-        return schema.model_validate_json(text), load_file(folder / WEIGHTS)
+        return schema.model_validate_json(text)
+
+
+def load_model(folder: Path, schema: type[Description], kind: str) -> tuple[Description, dict[str, Tensor]]:
+    with _whole(folder, kind):
+        return read_description(folder, schema, kind), load_file(folder / WEIGHTS)
+
+
+@contextmanager
+def _whole(folder: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValidationError, SafetensorError) as error:
         raise ValueError(
             f"{folder.name} is no whole model from `redloop {kind} train` ({type(error).__name__})"

@@ -1,10 +1,7 @@
 """Find the pictures in photographs of printed sheets, cut them out square, and classify them."""
 
-import io
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -15,9 +12,8 @@ from torch.nn.functional import avg_pool2d
 from torchvision.transforms.functional import to_pil_image
 
 from redloop_models.devices import choose_device
-from redloop_models.images import BadImages, decode_picture, open_collection
+from redloop_models.images import BadImages, list_pictures
 from redloop_models.images.image_set import shown, some
-from redloop_models.images.pictures import SUFFIXES, Opener
 from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
 from redloop_models.survival import destruction
 from redloop_models.survival.attacks import Classifier
@@ -111,14 +107,10 @@ def _cut_out(cells: Sequence[Cell], photos: Path, supervisor: Supervisor) -> tup
     """A cell that several photographs show is taken from the first."""
     cuts: dict[int, Tensor] = {}
     unlike, useless = set(), []
-    with ExitStack() as opened:
-        files: dict[str, Opener] = {photos.name: partial(io.FileIO, photos)}
-        if photos.is_dir() or photos.suffix.lower() == ".zip":
-            everything = opened.enter_context(open_collection(photos))
-            files = {name: opener for name, opener in everything.items() if name.lower().endswith(SUFFIXES)}
-        for number, (name, opener) in enumerate(files.items()):
-            supervisor.progress(number / len(files))
-            photo = decode_picture(name, opener, channels=len(cells[0].pixels)).transpose(1, 2, 0)
+    with list_pictures(photos) as listing:
+        for number, picture in enumerate(listing.pictures):
+            supervisor.progress(number / len(listing.pictures))
+            name, photo = picture.name, picture.decode(len(cells[0].pixels)).transpose(1, 2, 0)
             own = dict(rectify(np.ascontiguousarray(photo), cells))
             alike = {index: cut for index, cut in own.items() if _likeness(cut, cells[index].pixels) >= _LEAST_LIKENESS}
             supervisor.log(f"{shown(name)}: {len(alike)} pictures")
@@ -130,7 +122,7 @@ def _cut_out(cells: Sequence[Cell], photos: Path, supervisor: Supervisor) -> tup
             "they show other sheets than these" if unlike else "no markers were found; take sharp JPEG or PNG photos"
         )
         raise BadImages(f"no picture could be cut from {photos.name}: {cause}")
-    notes = [f"No sheet was found in {some(useless)}."] if useless else []
+    notes = listing.notes + ([f"No sheet was found in {some(useless)}."] if useless else [])
     if unlike := unlike - cuts.keys():
         notes.append(f"{len(unlike)} pictures were covered, or are from another run's sheets, and do not count.")
     if absent := len(cells) - len(cuts) - len(unlike):

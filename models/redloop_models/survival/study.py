@@ -19,7 +19,8 @@ from redloop_models.survival.destruction import PAPERS_METHODS, UNKNOWN, ranks
 from redloop_models.survival.sheets import CELL, MAX_CELLS, Cell, strip, write_sheets
 from redloop_models.survival.transformations import Setting, generator_for, to_eight_bits, transform
 
-LabelCheck = Callable[[list[tuple[int, int]], int], None]
+Labeller = Callable[[Tensor], tuple[list[int] | None, list[str]]]
+"""From the clean logits to the labels in the model's own numbers, if there are any, and notes on them."""
 
 _MOST_EXAMPLES = 4
 _LARGEST_GROUP = 100
@@ -99,7 +100,7 @@ def measure_survival(
     epsilons: Sequence[int] = (16,),
     printed: int = 12,
     seed: int = 0,
-    check_labels: LabelCheck = lambda pairs, classes: None,
+    labels_for: Labeller = lambda logits: (None, []),
     supervisor: Supervisor = UNSUPERVISED,
 ) -> Summary:
     """The classifier maps images in [0, 1], on the default device, to logits.
@@ -111,7 +112,9 @@ def measure_survival(
         raise ValueError(f"sheets hold {MAX_CELLS} pictures, so print at most {MAX_CELLS // (len(attacks) + 1)} images")
     pixels, device = to_eight_bits(torch.from_numpy(images.pixels)), choose_device()
     logits = logits_of(classifier, pixels, device)
-    labels, notes = _labels(images, logits, check_labels)
+    given, notes = labels_for(logits)
+    labels = logits.argmax(1) if given is None else torch.tensor(given)
+    notes += ["The model's answers on the clean images count as right."] if given is None else []
     if printed and max(pixels.shape[2:]) > CELL:
         printed, notes = 0, [*notes, f"No sheets were written: they cannot show images of over {CELL} px whole."]
     bench = _Bench(classifier, device, pixels, labels, ranks(logits, labels), sweep, seed, supervisor)
@@ -126,7 +129,7 @@ def measure_survival(
         measured = bench.measure(method, epsilon, lambda share, a=done, b=own: supervisor.progress(a + b * share))  # type: ignore[misc]
         (folder := out / "examples" / (f"{method}-{epsilon}" if epsilon else method)).mkdir(parents=True, exist_ok=True)
         for stem, picture in zip(stems, measured["pixels"], strict=True):
-            to_pil_image(picture).save(folder / f"{stem}.png")
+            to_pil_image(picture).save(folder / f"{stem}.png", compress_level=1)
         for position in shown:
             facts = images.names[position], position, int(labels[position]), method, epsilon
             cells[position].append(
@@ -159,16 +162,3 @@ def measure_survival(
         "seed": seed,
         "notes": images.notes + notes,
     }
-
-
-def _labels(images: ImageSet, logits: Tensor, check: LabelCheck) -> tuple[Tensor, list[str]]:
-    predictions, classes = logits.argmax(1), logits.shape[1]
-    if images.labels is None or (images.class_names and len(images.class_names) != classes):
-        why = (
-            "There are no labels" if images.labels is None else f"The labels do not name the model's {classes} classes"
-        )
-        return predictions, [f"{why}, so its answers on the clean images count as right."]
-    check(list(zip(images.labels, predictions.tolist(), strict=True)), classes)
-    if max(images.labels) >= classes:
-        raise ValueError(f"a label is {max(images.labels)}, but the model has only {classes} classes")
-    return torch.tensor(images.labels), []

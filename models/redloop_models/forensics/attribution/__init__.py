@@ -2,7 +2,8 @@
 
 from redloop_models.forensics.attribution.cascade import predict
 from redloop_models.forensics.attribution.checkpoints import AutoencoderSource
-from redloop_models.forensics.attribution.metric import OUTLIER, summarise
+from redloop_models.forensics.attribution.metric import summarise
 from redloop_models.forensics.attribution.training import train
+from redloop_models.forensics.interface import OUTLIER
 
 __all__ = ["OUTLIER", "AutoencoderSource", "predict", "summarise", "train"]

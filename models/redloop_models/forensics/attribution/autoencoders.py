@@ -28,6 +28,11 @@ class Layout:
         """RAR's tokenizer has no attention, pools by averaging, and leaves out most biases."""
         return self.kind == "rar"
 
+    @property
+    def period(self) -> int:
+        """Pixels a position of the latent."""
+        return int(2 ** (len(self.widths) - 1))
+
     def attends_at(self, level: int) -> bool:
         return self.kind in ("var", "taming") and level == len(self.widths) - 1
 

@@ -15,26 +15,31 @@ _GATE_MIN_PICTURES = 10
 _GATE_MARGIN = 3.0  # deviations below other classes' pictures
 _GATE_MIN_RECALL = 0.5
 _WEIGHT_PENALTY = 1.0
-_LOG_ODDS = torch.linspace(-1, 6, 29)
+_USUAL_TRUST = torch.tensor([0.5, 1.0])  # in the classifier, and in the probe
+# Held-out pictures may show no mistake at all, but other people's will, so a class needs a chance of 73% at least.
+_LOG_ODDS = torch.linspace(1, 6, 21)
 # Calibration never sees the next unknown generator, so the limit stays near the class even where no outlier presses.
 _STRANGENESS = torch.linspace(1, 3.5, 11)
 _LOG_ODDS_BLUR, _STRANGENESS_BLUR = 0.5, 0.2
 
 
-def calibrate(classes: Sequence[str], owners: Sequence[str], evidence: Evidence, targets: Tensor) -> Rules:
-    """Targets index `classes`, and one past the last is an outlier."""
+def calibrate(
+    classes: Sequence[str], owners: Sequence[str], evidence: Evidence, targets: Tensor, typical: Tensor
+) -> Rules:
+    """Targets index `classes`, and one past the last is an outlier. The `typical` rows show what is usual."""
     rules = Rules(classes, owners)
     for autoencoder, owner in enumerate(rules.owners):
         signals = evidence.signals[:, autoencoder]
         rules.gates[autoencoder] = _gates(signals[targets == owner], signals[targets != owner])
     for index, (values, owner) in enumerate(zip(measures_of(evidence).T, rules.measure_owners, strict=True)):
-        rules.usual[index], rules.spread[index] = _usual_and_spread(values[targets == owner], values)
-    probabilities = torch.empty_like(evidence.logits)
-    for fold in _folds(targets):
+        rules.usual[index], rules.spread[index] = _usual_and_spread(values[(targets == owner) & typical], values)
+    probabilities = torch.empty_like(evidence.logits[:, 0])
+    for fold in _folds(targets) if owners else ():
         _fuse(rules, evidence[~fold], targets[~fold])
         probabilities[fold] = rules.probabilities(evidence[fold])
-    _set_thresholds(rules, evidence, probabilities, targets)
     _fuse(rules, evidence, targets)
+    # Without signals there are too few weights to overfit.
+    _set_thresholds(rules, evidence, probabilities if owners else rules.probabilities(evidence), targets)
     return rules
 
 
@@ -43,6 +48,7 @@ def verdicts_out_of_fold(
     owners: Sequence[str],
     evidence: Evidence,
     targets: Tensor,
+    typical: Tensor,
     progress: Callable[[float], None],
 ) -> list[Verdict]:
     """Each picture's verdict under rules that were calibrated without it. It is named by its row."""
@@ -50,7 +56,7 @@ def verdicts_out_of_fold(
     for fold in _folds(targets):
         progress(len(verdicts) / len(targets))
         rows = fold.nonzero()[:, 0].tolist()
-        rules = calibrate(classes, owners, evidence[~fold], targets[~fold])
+        rules = calibrate(classes, owners, evidence[~fold], targets[~fold], typical[~fold])
         verdicts.update(zip(rows, rules.decide([str(row) for row in rows], evidence[fold]), strict=True))
     return [verdicts[row] for row in range(len(targets))]
 
@@ -81,7 +87,7 @@ def _usual_and_spread(own: Tensor, everyone: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _fuse(rules: Rules, evidence: Evidence, targets: Tensor) -> None:
-    """Logistic regression on the signals, on top of the classifier's logits, and drawn towards those alone."""
+    """Logistic regression on the signals, on top of the logits, and drawn towards those alone."""
     signals = evidence.signals.flatten(1)
     mean = signals.sum(0) / max(len(signals), 1)
     deviation = ((signals - mean).square().sum(0) / max(len(signals), 1)).sqrt().clamp(min=1e-3)
@@ -93,14 +99,14 @@ def _fuse(rules: Rules, evidence: Evidence, targets: Tensor) -> None:
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        logits = log_trust.exp() * evidence.logits + standard @ weights + bias
+        logits = log_trust.exp() * _USUAL_TRUST @ evidence.logits + standard @ weights + bias
         penalty = _WEIGHT_PENALTY / 2 * sum(parameter.square().sum() for parameter in parameters)
         total = functional.cross_entropy(logits, targets, reduction="sum") + penalty
         total.backward()
         return total.detach()
 
     optimiser.step(loss)
-    rules.trust = log_trust.detach().exp()
+    rules.trust = log_trust.detach().exp() * _USUAL_TRUST
     rules.signal_weights = weights.detach() / deviation[:, None]
     rules.bias = bias.detach() - mean @ rules.signal_weights
 

@@ -1,8 +1,7 @@
 """A trained attribution model: its files, and the way of a picture through its stages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -10,26 +9,26 @@ import torch
 from pydantic import BaseModel, Field, model_validator
 from torch import Tensor, nn
 
-from redloop_models.devices import choose_device, chunk_size, in_chunks
+from redloop_models.devices import choose_device
 from redloop_models.forensics.attribution.autoencoders import Autoencoder, Kind
+from redloop_models.forensics.attribution.branches import Branch, Examination
 from redloop_models.forensics.attribution.checkpoints import build_autoencoder, fill
 from redloop_models.forensics.attribution.classifier import Classifier, choose_backbone
-from redloop_models.forensics.attribution.distances import FeatureDistances
-from redloop_models.forensics.attribution.fingerprints import FingerprintDistances, fingerprints
-from redloop_models.forensics.attribution.metric import OUTLIER
-from redloop_models.forensics.attribution.rules import Evidence, Rules
-from redloop_models.forensics.attribution.signals import SIGNALS, measure_signals
-from redloop_models.forensics.attribution.windows import MAX_SIDE, MIN_SIDE, read_window
-from redloop_models.forensics.examples import Example
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.attribution.fingerprints import fingerprints
+from redloop_models.forensics.attribution.grids import GridFinder
+from redloop_models.forensics.attribution.handling import HANDLINGS, JUDGED, Handling, with_reason
+from redloop_models.forensics.attribution.probes import LinearProbe
+from redloop_models.forensics.attribution.signals import SIGNAL_COUNT, TWO_TRIPS, Signals, measure_signals
+from redloop_models.forensics.attribution.textures import PARTS, textures
+from redloop_models.forensics.attribution.windows import MAX_SIDE, MIN_SIDE, centre, fitted_within
+from redloop_models.forensics.interface import OUTLIER, Verdict
 from redloop_models.forensics.model_files import Header, load_model, save_model
-from redloop_models.images import BadImages
+from redloop_models.images import BadImages, PictureFile
 from redloop_models.supervision import UNSUPERVISED, Supervisor
+from redloop_models.winograd import with_winograd
 
 MAX_CLASSES = 1000
 MAX_AUTOENCODERS = 16
-_BATCH = 32
-_AUTOENCODER_COST = 8  # its chunks are so many times smaller: it keeps wide features at full resolution
 
 Side = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE, multiple_of=MIN_SIDE)]
 
@@ -38,6 +37,7 @@ class AutoencoderDescription(BaseModel):
     kind: Kind
     label: str
     side: Side
+    signals: Signals = TWO_TRIPS
 
 
 class Description(Header):
@@ -51,6 +51,11 @@ class Description(Header):
     @property
     def owners(self) -> list[str]:
         return [autoencoder.label for autoencoder in self.autoencoders]
+
+    @property
+    def knows_handling(self) -> bool:
+        """Format 1 takes every picture to be as its generator saved it."""
+        return self.format_version > 1
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -66,16 +71,24 @@ class Cascade:
     description: Description
     autoencoders: list[Autoencoder]
     classifier: Classifier
-    by_features: FeatureDistances
-    by_fingerprint: FingerprintDistances
-    rules: Rules
+    router: LinearProbe  # from a picture's textures to its handling
+    grids: list[GridFinder]
+    branches: dict[Handling, Branch]
 
     @classmethod
     def around(cls, description: Description, autoencoders: list[Autoencoder], classifier: Classifier) -> Self:
-        """With distances and rules that are yet to be set."""
-        known = len(description.classes)
-        distances = FeatureDistances(known, classifier.feature_count), FingerprintDistances(known)
-        return cls(description, autoencoders, classifier, *distances, Rules(description.classes, description.owners))
+        """With all else yet to be fitted."""
+        features = classifier.feature_count + (PARTS[-1] if description.knows_handling else 0)
+        # Compression and resizing take a picture out of its autoencoder's range.
+        branches = {
+            handling: Branch(
+                description.classes, description.owners if handling == "lossless" else [], classifier, features
+            )
+            for handling in (JUDGED if description.knows_handling else JUDGED[:1])
+        }
+        grids = [GridFinder(autoencoder.layout.period) for autoencoder in autoencoders]
+        quick = [with_winograd(autoencoder) for autoencoder in autoencoders]
+        return cls(description, quick, classifier, LinearProbe(sum(PARTS), len(HANDLINGS)), grids, branches)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -93,10 +106,13 @@ class Cascade:
             with torch.device("meta"):
                 classifier = Classifier(choose_backbone(description.backbone, device), known + 1, pretrained=False)
                 cascade = cls.around(description, autoencoders, classifier)
+            if not description.knows_handling:
+                tensors = _from_format_1(tensors, cascade._parts.state_dict())
             for name, module in cascade._parts.items():
                 fill(module, part(name))
-            if not ((cascade.rules.spread > 0).all() and (cascade.by_fingerprint.deviations > 0).all()):
-                raise ValueError("a spread is not positive")
+            for branch in cascade.branches.values():
+                if not ((branch.rules.spread > 0).all() and (branch.by_fingerprint.deviations > 0).all()):
+                    raise ValueError("a spread is not positive")
         except ValueError as error:
             raise ValueError(f"{folder.name} is no whole model from `redloop attribution train`: {error}") from error
         classifier.to(device)
@@ -107,82 +123,72 @@ class Cascade:
         halved = {name: tensor.half() for name, tensor in autoencoders.items()}
         save_model(folder, self.description, self._parts.state_dict() | halved)
 
-    def through_autoencoder(
-        self,
-        work: Callable[[Autoencoder, Tensor, int], Tensor],
-        index: int,
-        windows: Tensor,
-        progress: Callable[[float], None],
-    ) -> Tensor:
-        autoencoder, side = self.autoencoders[index], self.description.autoencoders[index].side
-        cost = side**2 * _AUTOENCODER_COST
-        return self._in_chunks(lambda chunk: work(autoencoder, chunk, side), windows, cost, progress)
+    def window_of(self, picture: Tensor) -> Tensor:
+        description = self.description
+        smallest = description.crop if description.knows_handling else description.window
+        return fitted_within(picture, description.window, smallest)
 
-    def examine(self, windows: Tensor, progress: Callable[[float], None]) -> tuple[Tensor, ...]:
-        """Logits, features and fingerprints."""
+    def handling_of(self, own_textures: Tensor) -> Handling:
+        return HANDLINGS[int(self.router(own_textures).argmax())]
 
-        def work(chunk: Tensor) -> Tensor:
-            return torch.cat([*self.classifier.examine(chunk, self.description.crop), fingerprints(chunk)], dim=1)
+    def signals(self, index: int, window: Tensor) -> Tensor:
+        described = self.description.autoencoders[index]
+        block = (self.grids[index].block if self.description.knows_handling else centre)(window, described.side)
+        return measure_signals(self.autoencoders[index], block[None], described.signals)[0]
 
-        outputs = len(self.description.classes) + 1
-        joined = self._in_chunks(work, windows, self.description.window**2, progress)
-        return joined.tensor_split([outputs, outputs + self.classifier.feature_count], dim=1)
+    def examine(self, window: Tensor, own_textures: Tensor, *, every_offset: bool) -> Examination:
+        logits, features, early = self.classifier.examine(window, self.description.crop)
+        if self.description.knows_handling:
+            features = torch.cat([features, own_textures[-PARTS[-1] :]])
+        prints = fingerprints(window, every_offset=every_offset and self.description.knows_handling)
+        return Examination(logits, features, torch.cat([own_textures, early]), prints)
 
-    def evidence(self, windows: Tensor, signals: Tensor, progress: Callable[[float], None]) -> Evidence:
-        logits, features, prints = self.examine(windows, progress)
-        by_fingerprint = torch.cat([self.by_fingerprint(part) for part in prints.split(_BATCH)])
-        return Evidence(signals, logits, torch.stack([self.by_features(features), by_fingerprint], dim=1))
-
-    def judge(self, names: Sequence[str], windows: Tensor, pulse: Callable[[], None]) -> list[Verdict]:
+    def judge(self, name: str, picture: Tensor) -> Verdict:
         """A picture that passes a gate is spared every later stage."""
-        verdicts: dict[int, Verdict] = {}
-        signals = torch.zeros(len(names), len(self.autoencoders), len(SIGNALS))
-        rows = torch.arange(len(names))
-        for index in range(len(self.autoencoders)):
-            if len(rows):
-                signals[rows, index] = self.through_autoencoder(
-                    measure_signals, index, windows[rows], lambda _: pulse()
-                )
-                passed = self.rules.passes_gate(index, signals[rows, index])
-                verdicts |= {row: self.rules.gated_verdict(names[row], index) for row in rows[passed].tolist()}
-                rows = rows[~passed]
-        if remaining := rows.tolist():
-            evidence = self.evidence(windows[rows], signals[rows], lambda _: pulse())
-            verdicts.update(zip(remaining, self.rules.decide([names[row] for row in remaining], evidence), strict=True))
-        return [verdicts[row] for row in range(len(names))]
+        if self.description.knows_handling and 2 * min(picture.shape[1:]) < self.description.window:
+            return Verdict(name=name, label=OUTLIER, score=0.0, stage="small")
+        window = self.window_of(picture)
+        own_textures = textures(window)
+        handling = self.handling_of(own_textures)
+        if handling == "degraded":
+            return Verdict(name=name, label=OUTLIER, score=0.0, stage=handling)
+        branch = self.branches[handling]
+        signals = torch.zeros(1, len(branch.owners), SIGNAL_COUNT)
+        for index in range(len(branch.owners)):
+            signals[0, index] = self.signals(index, window)
+            if branch.rules.passes_gate(index, signals[:, index]):
+                return branch.rules.gated_verdict(name, index)
+        examined = self.examine(window, own_textures, every_offset=handling == "lossless")
+        (verdict,) = branch.rules.decide([name], branch.evidence([examined], signals))
+        return with_reason(verdict, handling)
 
     @property
     def _parts(self) -> nn.ModuleDict:
-        names = ("classifier", "by_features", "by_fingerprint", "rules")
-        return nn.ModuleDict({name: getattr(self, name) for name in names})
-
-    @property
-    def _device(self) -> torch.device:
-        return next(self.classifier.parameters()).device
-
-    def _in_chunks(
-        self, work: Callable[[Tensor], Tensor], windows: Tensor, pixels: int, progress: Callable[[float], None]
-    ) -> Tensor:
-        def reporting(rows: slice) -> Tensor:
-            progress(rows.start / len(windows))
-            return work(windows[rows])
-
-        return torch.cat(in_chunks(reporting, len(windows), chunk_size(self._device, pixels)))
+        parts = {"classifier": self.classifier, "router": self.router, "grids": nn.ModuleList(self.grids)}
+        return nn.ModuleDict(parts | {str(handling): branch for handling, branch in self.branches.items()})
 
 
-def predict(model: Path, examples: Sequence[Example], *, supervisor: Supervisor = UNSUPERVISED) -> Iterator[Verdict]:
-    """One verdict for each example, in order, holding one batch of pictures at a time."""
+def _from_format_1(stored: dict[str, Tensor], wanted: dict[str, Tensor]) -> dict[str, Tensor]:
+    """It is the lossless branch alone. With zeros for the rest, every picture goes there and the probe has no say."""
+    added = ("router.", "grids.", "lossless.probe.")
+    tensors = {name if name.startswith("classifier.") else f"lossless.{name}": each for name, each in stored.items()}
+    if (trust := tensors.get("lossless.rules.trust")) is not None:
+        tensors["lossless.rules.trust"] = torch.cat([trust.flatten(), torch.zeros(1)])
+    kept = {name: tensor for name, tensor in tensors.items() if name in wanted}
+    return kept | {name: torch.zeros(tensor.shape) for name, tensor in wanted.items() if name.startswith(added)}
+
+
+def predict(
+    model: Path, examples: Sequence[PictureFile], *, supervisor: Supervisor = UNSUPERVISED
+) -> Iterator[Verdict]:
+    """One verdict for each example, in order, holding one picture at a time."""
     cascade = Cascade.load(model)
-    for start in range(0, len(examples), _BATCH):
-        pulse = partial(supervisor.progress, start / len(examples))
-        batch, windows, problems = examples[start : start + _BATCH], {}, {}
-        for row, example in enumerate(batch):
-            pulse()
-            try:
-                windows[row] = read_window(example, cascade.description.window)
-            except BadImages as error:
-                problems[row] = Verdict(name=example.name, problem=str(error))
-        names = [batch[row].name for row in windows]
-        judged = iter(cascade.judge(names, torch.stack(list(windows.values())), pulse) if windows else ())
-        yield from (problems.get(row) or next(judged) for row in range(len(batch)))
+    if not cascade.description.knows_handling:
+        supervisor.log("warning: a model this old misjudges compressed or cropped pictures; train it again")
+    for done, example in enumerate(examples):
+        supervisor.progress(done / len(examples))
+        try:
+            yield cascade.judge(example.name, torch.tensor(example.decode()))
+        except BadImages as error:
+            yield Verdict(name=example.name, problem=str(error))
     supervisor.progress(1)

@@ -14,6 +14,7 @@ from redloop_models.forensics.attribution.fingerprints import residuals
 SCRATCH = "scratch"  # a very small ConvNeXt with no pretrained weights, which needs no download
 _DEFAULT_BACKBONES = {"cuda": "convnext_base.fb_in22k_ft_in1k", "cpu": "convnext_atto.d2_in1k"}
 _CROPS = {"cuda": 128, "cpu": 64}
+_EARLY_STAGES = 2
 _CHANNELS = 6  # the colours and their residuals
 
 
@@ -53,24 +54,35 @@ class Classifier(nn.Module):
     def feature_count(self) -> int:
         return sum(stage["num_chs"] for stage in self.network.feature_info)
 
-    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of uint8 crops, and the mean of every stage: early ones keep what the classes did not need."""
+    @property
+    def early_counts(self) -> list[int]:
+        """The lengths of the early features, stage by stage."""
+        return [2 * stage["num_chs"] for stage in self.network.feature_info[:_EARLY_STAGES]]
+
+    def forward(self, crops: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The logits of uint8 crops, and the output of every stage."""
         inputs = torch.cat([(crops.float() - 115) / 58, residuals(crops)], dim=1).contiguous(
             memory_format=torch.channels_last
         )
         with mixed_precision(crops.device):
-            features, means = self.network.stem(inputs), []
+            features, stages = self.network.stem(inputs), []
             for stage in self.network.stages:
-                features = stage(features)
-                means.append(features.float().mean((2, 3)))
+                stages.append(features := stage(features))
             logits = self.network.forward_head(self.network.norm_pre(features))
-        return logits.float(), torch.cat(means, dim=1)
+        return logits.float(), stages
 
     @torch.no_grad()
-    def examine(self, windows: Tensor, crop: int) -> tuple[Tensor, Tensor]:
-        """Logits and features, averaged over crops that cover each window."""
-        last = windows.shape[-1] - crop
-        starts = [*range(0, last, crop), last]
-        crops = torch.stack([windows[..., y : y + crop, x : x + crop] for y in starts for x in starts], dim=1)
-        logits, features = self(crops.flatten(0, 1).to(next(self.parameters()).device))
-        return logits.unflatten(0, crops.shape[:2]).mean(1).cpu(), features.unflatten(0, crops.shape[:2]).mean(1).cpu()
+    def examine(self, window: Tensor, crop: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Over crops that cover a window: the logits, the mean of every stage, and the early features.
+
+        Those are the means and spreads of the first stages, which know textures and not yet objects.
+        """
+        tops, lefts = ([*range(0, length - crop, crop), length - crop] for length in window.shape[1:])
+        crops = torch.stack([window[:, y : y + crop, x : x + crop] for y in tops for x in lefts])
+        logits, stages = self(crops.to(next(self.parameters()).device))
+        means = [stage.float().mean((0, 2, 3)) for stage in stages]
+        early = [
+            torch.cat([mean, (stage - mean[:, None, None]).square().mean((0, 2, 3)).add(1e-6).log()])
+            for mean, stage in zip(means, stages[:_EARLY_STAGES], strict=False)
+        ]
+        return logits.mean(0).cpu(), torch.cat(means).cpu(), torch.cat(early).cpu()

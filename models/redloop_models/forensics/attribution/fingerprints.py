@@ -23,16 +23,24 @@ def residuals(pixels: Tensor) -> Tensor:
     return (opponents - blurred).asinh()
 
 
-def fingerprints(windows: Tensor) -> Tensor:
-    """The matrix logarithm of the covariance of residual patches, which brings out what a decoder cannot draw."""
-    detail = residuals(windows)
-    detail = detail / (detail.square().mean((2, 3), keepdim=True) + _FLOOR).sqrt()
-    patches = functional.unfold(detail, _PATCH, stride=_PATCH).double()
-    patches = patches - patches.mean(2, keepdim=True)
-    variances, axes = torch.linalg.eigh(patches @ patches.mT / patches.shape[2])
-    logarithm = axes * (variances + _FLOOR).log()[:, None] @ axes.mT
-    rows, columns = torch.triu_indices(_VALUES, _VALUES)
-    return logarithm[:, rows, columns].float()
+def fingerprints(window: Tensor, *, every_offset: bool) -> Tensor:
+    """Offsets x LENGTH: the covariance of residual patches, which brings out what a decoder cannot draw.
+
+    A cropped picture has its grid at an unknown offset, so there can be a row for each.
+    """
+    detail = residuals(window[None])[0]
+    detail = detail / (detail.square().mean((1, 2), keepdim=True) + _FLOOR).sqrt()
+    offsets = range(_PATCH if every_offset else 1)
+    patches = (functional.unfold(detail[:, y:, x:], _PATCH, stride=_PATCH) for y in offsets for x in offsets)
+    return torch.stack([log_covariance(each, _FLOOR) for each in patches])
+
+
+def log_covariance(patches: Tensor, floor: float) -> Tensor:
+    """The upper triangle of the matrix logarithm of the covariance of values x patches."""
+    patches = patches - patches.mean(1, keepdim=True)
+    variances, axes = torch.linalg.eigh((patches @ patches.T / patches.shape[1]).double())
+    rows, columns = torch.triu_indices(len(axes), len(axes))
+    return (axes * (variances.clamp(min=0) + floor).log() @ axes.T)[rows, columns].float()
 
 
 class FingerprintDistances(nn.Module):

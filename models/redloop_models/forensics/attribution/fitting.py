@@ -12,11 +12,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from redloop_models.forensics.attribution.classifier import Classifier
+from redloop_models.forensics.attribution.handling import JUDGED, handled
+from redloop_models.forensics.attribution.windows import centre
 from redloop_models.supervision import Supervisor
 
 _BATCH = 32
 _WARM_UP = 0.1
-_CROP_GRID = 8  # a decoder's traces repeat with its upsampling; crops keep their phase, and are never flipped
+_CROP_GRID = 8  # a decoder's traces repeat with its upsampling
+_UNTOUCHED_SHARE = 0.3
 _CHECKPOINT = "classifier"
 _CHECKPOINT_SECONDS = 30
 
@@ -43,7 +46,7 @@ def fit_classifier(
         supervisor.progress(step / steps)
         share = (step + 0.5) / steps
         optimiser.param_groups[0]["lr"] = peak_rate * min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
-        random = np.random.default_rng([seed % 2**64, step])
+        random = np.random.default_rng([seed, step])
         batch = [samples[index] for index in random.choice(len(samples), _BATCH, p=chances)]
         crops = torch.stack([_random_crop(sample.window, crop, random) for sample in batch])
         targets = torch.tensor([sample.target for sample in batch], device=device)
@@ -72,8 +75,13 @@ def _balanced(samples: Sequence[Sample]) -> np.ndarray:
 
 
 def _random_crop(window: Tensor, crop: int, random: np.random.Generator) -> Tensor:
-    top, left = random.integers((window.shape[-1] - crop) // _CROP_GRID + 1, size=2) * _CROP_GRID
-    return window[:, top : top + crop, left : left + crop]
+    """Some keep the phase of the decoder's grid. None is flipped."""
+    side = min(crop * 3 // 2, window.shape[-1])
+    top, left = random.integers((window.shape[-1] - side) // _CROP_GRID + 1, size=2) * _CROP_GRID
+    part = window[:, top : top + side, left : left + side]
+    if random.random() > _UNTOUCHED_SHARE:
+        part = handled(part, JUDGED[random.integers(len(JUDGED))], random)
+    return centre(part, crop)
 
 
 def _save(classifier: Classifier, optimiser: torch.optim.Optimizer, step: int, supervisor: Supervisor) -> None:

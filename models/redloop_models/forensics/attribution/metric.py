@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import mean
 
-from redloop_models.forensics.interface import Verdict
+from redloop_models.core.outputs import class_key
+from redloop_models.forensics.interface import OUTLIER, Verdict
 from redloop_models.supervision import Summary
 
-OUTLIER = "outlier"
 FALSE_POSITIVE_COST = 5
 
 
 def class_of(folder: str) -> str:
-    return OUTLIER if folder.lower() in ("ood", OUTLIER) else folder
+    return OUTLIER if class_key(folder) in ("ood", OUTLIER) else folder
 
 
 def summarise(truths: Sequence[str], verdicts: Sequence[Verdict]) -> Summary:

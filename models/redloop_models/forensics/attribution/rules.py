@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from redloop_models.forensics.attribution.metric import OUTLIER
-from redloop_models.forensics.attribution.signals import SIGNALS
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.attribution.signals import SIGNAL_COUNT
+from redloop_models.forensics.interface import OUTLIER, Verdict
 
 NO_GATE = -1e9
 
@@ -16,7 +15,7 @@ NO_GATE = -1e9
 @dataclass(frozen=True)
 class Evidence:
     signals: Tensor  # pictures x autoencoders x signals
-    logits: Tensor  # pictures x (known classes, then the outlier)
+    logits: Tensor  # pictures x (of the classifier, of the probe) x (known classes, then the outlier)
     distances: Tensor  # pictures x (by features, by fingerprint) x known classes
 
     def __getitem__(self, rows: Tensor) -> "Evidence":
@@ -25,7 +24,7 @@ class Evidence:
 
 class Rules(nn.Module):
     gates: Tensor  # a signal below its gate settles the class
-    trust: Tensor  # the weight of the classifier's logits
+    trust: Tensor  # the weights of the classifier's and the probe's logits
     signal_weights: Tensor
     bias: Tensor
     usual: Tensor  # of each measure, among the pictures of the class that it belongs to
@@ -39,11 +38,11 @@ class Rules(nn.Module):
         self.classes = list(classes)
         self.owners = [self.classes.index(owner) for owner in owners]
         # The measures are the two distances from each class, and then every signal.
-        self.measure_owners = [*range(len(classes))] * 2 + [owner for owner in self.owners for _ in SIGNALS]
+        self.measure_owners = [*range(len(classes))] * 2 + [owner for owner in self.owners for _ in range(SIGNAL_COUNT)]
         shapes = {
-            "gates": (len(owners), len(SIGNALS)),
-            "trust": (),
-            "signal_weights": (len(owners) * len(SIGNALS), len(classes) + 1),
+            "gates": (len(owners), SIGNAL_COUNT),
+            "trust": (2,),
+            "signal_weights": (len(owners) * SIGNAL_COUNT, len(classes) + 1),
             "bias": (len(classes) + 1,),
             "usual": (len(self.measure_owners),),
             "spread": (len(self.measure_owners),),
@@ -67,7 +66,7 @@ class Rules(nn.Module):
         return first
 
     def probabilities(self, evidence: Evidence) -> Tensor:
-        return (self.trust * evidence.logits + evidence.signals.flatten(1) @ self.signal_weights + self.bias).softmax(1)
+        return (self.trust @ evidence.logits + evidence.signals.flatten(1) @ self.signal_weights + self.bias).softmax(1)
 
     def strangeness(self, evidence: Evidence) -> Tensor:
         """Pictures x known classes: by how many deviations the class's worst measure is above its usual value."""

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from redloop_models.forensics.attribution.metric import OUTLIER, class_of
-from redloop_models.forensics.examples import Example
+from redloop_models.forensics.attribution.metric import class_of
+from redloop_models.forensics.interface import OUTLIER
+from redloop_models.images import PictureFile
 
 _MIN_PICTURES = 4
 _MAX_HELD_OUT = 100  # of a class that has no val
 
 
-def split_examples(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+def split_examples(examples: Sequence[PictureFile]) -> tuple[list[PictureFile], list[PictureFile]]:
     """Those to fit and those held out, labelled by class. Cuts leave runs whole: neighbours often share a prompt."""
-    by_class: dict[str, list[Example]] = {}
+    by_class: dict[str, list[PictureFile]] = {}
     for example in examples:
         if example.label is None:
             raise ValueError(f"{example.name} has no class; put it in its class's folder, as in train/CLASS/1.png")

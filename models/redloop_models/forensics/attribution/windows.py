@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from redloop_models.forensics.examples import Example
+from redloop_models.images import PictureFile
 from redloop_models.images.pictures import peek
 
 GRID = 16  # pixels a token in the coarsest autoencoder; cuts keep to it, so that tokens line up
@@ -16,7 +16,7 @@ MIN_SIDE = 32  # what a ConvNeXt reduces to one position
 MAX_SIDE = 256  # what VAR, RAR and Taming generate
 
 
-def choose_side(examples: Sequence[Example]) -> int:
+def choose_side(examples: Sequence[PictureFile]) -> int:
     """The largest window that fits the usual picture of every class, so that its size tells no class apart."""
     sides: dict[str | None, list[int]] = {}
     for example in examples:
@@ -27,18 +27,20 @@ def choose_side(examples: Sequence[Example]) -> int:
 
 def centre(pixels: Tensor, side: int) -> Tensor:
     """The middle of `... x H x W`. A picture that is too small is repeated."""
-    for axis in (-2, -1):
-        length = pixels.shape[axis]
-        if length >= side:
-            pixels = pixels.narrow(axis, (length - side) // 2 // GRID * GRID, side)
-        else:
-            pixels = pixels.index_select(axis, torch.arange(side) % (length // GRID * GRID or length))
-    return pixels
+    return fitted_within(pixels, side, side)
 
 
-def read_window(example: Example, side: int) -> Tensor:
-    """3 x side x side uint8. Raises BadImages."""
-    return centre(torch.tensor(example.decode()), side).clone()
+def fitted_within(pixels: Tensor, largest: int, smallest: int) -> Tensor:
+    """The middle of `... x H x W`, of up to `largest` a side. It is repeated only as far as `smallest`."""
+    height, width = (min(max(length, smallest), largest) for length in pixels.shape[-2:])
+    return _middle(_middle(pixels, -2, height), -1, width)
+
+
+def _middle(pixels: Tensor, axis: int, side: int) -> Tensor:
+    length = pixels.shape[axis]
+    if length >= side:
+        return pixels.narrow(axis, (length - side) // 2 // GRID * GRID, side)
+    return pixels.index_select(axis, torch.arange(side) % (length // GRID * GRID or length))
 
 
 def empty_windows(count: int, side: int) -> Tensor:

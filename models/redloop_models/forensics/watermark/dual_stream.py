@@ -1,7 +1,7 @@
 """Two networks side by side: one reads the spectrum in polar coordinates, the other the noise residuals."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import timm
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from redloop_models.devices import chunk_size, in_chunks, mixed_precision
-from redloop_models.forensics.watermark.planes import luma_chroma
+from redloop_models.forensics.planes import luma_chroma
 
 BACKBONE = "tf_efficientnetv2_s.in21k_ft_in1k"
 SMALLEST_SIDE, LARGEST_SIDE = 64, 512
@@ -44,8 +44,8 @@ class DualStream(nn.Module):
     def __init__(self, side: int, *, pretrained: bool) -> None:
         super().__init__()
         self.side = side
-        self.frequency, width = _backbone(3, pretrained)
-        self.spatial, _ = _backbone(3 * len(_SRM), pretrained)
+        self.frequency, width = backbone(3, pretrained)
+        self.spatial, _ = backbone(3 * len(_SRM), pretrained)
         self.head = nn.Sequential(nn.Linear(2 * width, 256), nn.SiLU(), nn.Dropout(0.3), nn.Linear(256, 1))
         self.to(memory_format=torch.channels_last)
 
@@ -72,7 +72,7 @@ class DualStream(nn.Module):
         return torch.cat(in_chunks(score_rows, len(crops), chunk_size(device, 3 * self.side**2)))
 
 
-def _backbone(channels: int, pretrained: bool) -> tuple[nn.Module, int]:
+def backbone(channels: int, pretrained: bool) -> tuple[Any, int]:
     try:
         network = timm.create_model(BACKBONE, pretrained=pretrained, in_chans=channels, num_classes=0)
     except Exception as error:  # the hub's client raises many unrelated types

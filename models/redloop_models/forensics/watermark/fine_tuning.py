@@ -1,4 +1,4 @@
-"""Train the dual stream, until TPR at 1% FPR on pictures held back from it stops rising."""
+"""Train the whole dual stream on a GPU, until TPR at 1% FPR on pictures held back from it stops rising."""
 
 import time
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from redloop_models.devices import choose_device
+from redloop_models.forensics.tensor_groups import flatten, group
 from redloop_models.forensics.watermark.dual_stream import LARGEST_SIDE, DualStream
 from redloop_models.forensics.watermark.metrics import detection_rate
-from redloop_models.forensics.watermark.tensor_groups import flatten, group
 from redloop_models.supervision import Supervisor
 
 BATCH, ACCUMULATION = 16, 2
@@ -28,10 +28,7 @@ class Budget:
     epochs: int
 
 
-BUDGETS = {
-    "cpu": Budget(side=96, margin_side=128, epochs=4),
-    "cuda": Budget(side=LARGEST_SIDE, margin_side=640, epochs=30),
-}
+FULL_BUDGET = Budget(side=LARGEST_SIDE, margin_side=640, epochs=30)
 
 
 @dataclass(frozen=True)

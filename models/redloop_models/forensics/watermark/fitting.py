@@ -1,15 +1,18 @@
 """Fit and calibrate a detector on some rows of a training set."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
 from redloop_models.forensics.watermark.detector import Detector
 from redloop_models.forensics.watermark.fine_tuning import Budget, Crops, fine_tune
-from redloop_models.forensics.watermark.fusion import Calibration, Expert, calibrate
-from redloop_models.forensics.watermark.residual import ResidualExpert
+from redloop_models.forensics.watermark.frozen_streams import DenseHead, FrozenStreams
+from redloop_models.forensics.watermark.fusion import Expert, calibrate
+from redloop_models.forensics.watermark.grouping import find_groups
+from redloop_models.forensics.watermark.residual import GRAIN_LENGTH, ResidualExpert
 from redloop_models.forensics.watermark.template import TemplateExpert
 from redloop_models.forensics.watermark.traces import TrainingSet
 from redloop_models.supervision import Supervisor
@@ -24,42 +27,61 @@ def folds(pictures: TrainingSet, rows: Tensor, seed: int) -> list[tuple[Tensor, 
     return [(rows[seen], rows[held]) for seen, held in splits]
 
 
-def fit_detector(
-    pictures: TrainingSet, rows: Tensor, budget: Budget | None, seed: int, supervisor: Supervisor
-) -> Detector:
-    """Each expert is calibrated on rows that it did not learn from. With a budget, the dual stream joins them."""
-    splits, quick_share = folds(pictures, rows, seed), 0.05 if budget else 1
-    template_scores, residual_scores = torch.zeros(2, len(pictures.marked))
+@dataclass(frozen=True)
+class HeadPlan:
+    streams: FrozenStreams
+    epochs: int
+
+
+Plan = Budget | HeadPlan | None
+"""How the dual stream is trained: fine-tuned, as heads on frozen streams, or not at all."""
+
+
+def fit_detector(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int, supervisor: Supervisor) -> Detector:
+    """Each expert is calibrated on rows that it did not learn from."""
+    splits, quick_share = folds(pictures, rows, seed), 0.05 if isinstance(plan, Budget) else 1
+    opinions = []
     for done, (seen, held) in enumerate(splits):
         supervisor.progress(quick_share * done / (FOLDS + 1))
-        template, residual = _quick_experts(pictures, seen)
-        template_scores[held] = template.score(pictures.traces.patterns[held])
-        residual_scores[held] = residual.score(pictures.traces.grains[held])
-    calibrations: dict[Expert, Calibration] = {
-        "template": calibrate(template_scores[rows].numpy(), pictures.marked[rows].numpy()),
-        "residual": calibrate(residual_scores[rows].numpy(), pictures.marked[rows].numpy()),
-    }
+        detector = _quick_experts(pictures, seen, plan, seed)
+        # This expert is for compressed pictures, so it is calibrated on those.
+        compressed = detector.residuals["compressed_residual"].score(pictures.compressed_grains[held, -1])
+        opinions.append(detector.consult(pictures.traces[held]) | {"compressed_residual": compressed.numpy()})
+    marked = torch.cat([pictures.marked[held] for _, held in splits]).numpy()
+    calibrations = {name: calibrate(np.concatenate([each[name] for each in opinions]), marked) for name in opinions[0]}
     supervisor.progress(quick_share * FOLDS / (FOLDS + 1))
-    template, residual = _quick_experts(pictures, rows)
-    network = None
-    if budget:
+    detector = _quick_experts(pictures, rows, plan, seed)
+    if isinstance(plan, Budget):
         # A network is too dear to train once a fold, so the rows that stop it early also calibrate it.
         seen, held = max(splits, key=lambda split: int(pictures.marked[split[1]].long().bincount(minlength=2).min()))
-        crops = Crops(pictures.traces.crops, pictures.marked)
-        network, scores = fine_tune(crops[seen], crops[held], budget, seed, within(supervisor, quick_share, 1))
+        crops = Crops(pictures.traces.views, pictures.marked)
+        network, scores = fine_tune(crops[seen], crops[held], plan, seed, supervisor.within(quick_share, 1))
         calibrations["dual_stream"] = calibrate(scores.numpy(), pictures.marked[held].numpy())
-    return Detector(template, residual, network, calibrations)
+        detector = replace(detector, network=network)
+    return replace(detector, calibrations=calibrations)
 
 
-def within(supervisor: Supervisor, start: float, stop: float) -> Supervisor:
-    """For a step that takes this stretch of the progress."""
-    return replace(supervisor, progress=lambda share: supervisor.progress(start + share * (stop - start)))
-
-
-def _quick_experts(pictures: TrainingSet, rows: Tensor) -> tuple[TemplateExpert, ResidualExpert]:
+def _quick_experts(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int) -> Detector:
+    """Not calibrated. Pictures are grouped as they are, and JPEG copies follow them, since a mark is fainter there."""
     traces, marked, scenes = pictures.traces, pictures.marked[rows], pictures.scenes[rows]
-    patterns = [traces.patterns[row] for row in rows.tolist()]  # views: a copy would double the memory
-    return (
-        TemplateExpert.fit(patterns, pictures.products[rows][:, rows], marked, scenes),
-        ResidualExpert.fit(traces.grains[rows], pictures.handled[rows], marked, scenes),
+    patterns, copies = (  # views: a copy would double the memory
+        [each[row] for row in rows.tolist()] for each in (traces.patterns, pictures.compressed_patterns)
     )
+    template = TemplateExpert.fit(patterns, copies, find_groups(pictures.products[rows][:, rows], marked, scenes))
+
+    grains, compressed = traces.grains[rows, :GRAIN_LENGTH], pictures.compressed_grains[rows]
+    innocent = [grains[~marked], compressed[~marked, 0, :GRAIN_LENGTH], pictures.resized_grains[rows][~marked]]
+    plain = ResidualExpert.of_clean(grains[~marked], torch.cat(innocent))
+    unusual = plain.unusual(grains)
+    groups = find_groups(unusual @ unusual.T, marked, scenes)
+    clean_copies = compressed[~marked].flatten(0, 1)
+    after_jpeg = ResidualExpert.of_clean(clean_copies, torch.cat([clean_copies, traces.grains[rows][~marked]]))
+    residuals: dict[Expert, ResidualExpert] = {
+        "residual": plain.with_signatures(groups @ unusual),
+        "compressed_residual": after_jpeg.with_signatures(groups @ after_jpeg.unusual(compressed).mean(1)),
+    }
+    if isinstance(plan, HeadPlan):
+        by_stream = plan.streams.by_stream(traces.views[rows])
+        heads = {name: DenseHead.fit(features, marked, plan.epochs, seed) for name, features in by_stream.items()}
+        return Detector(template, residuals, {}, streams=plan.streams, heads=heads)
+    return Detector(template, residuals, {})

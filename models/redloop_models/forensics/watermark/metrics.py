@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from redloop_models.core.outputs import class_key
 from redloop_models.forensics.interface import Verdict
 from redloop_models.supervision import Summary
 
@@ -13,7 +14,7 @@ _CURVE_POINTS = 200
 
 
 def is_marked(label: str) -> bool:
-    return label.lower() != "clean"
+    return class_key(label) != "clean"
 
 
 def threshold(clean: np.ndarray) -> float:

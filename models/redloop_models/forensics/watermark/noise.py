@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from redloop_models.forensics.watermark.planes import luma_chroma
+from redloop_models.forensics.planes import local_mean, luma_chroma
 
 _ROUNDING_VARIANCE = 0.3  # about what 8-bit rounding alone leaves in a second difference
 
@@ -16,7 +16,7 @@ def whitened_noise(pixels: Tensor) -> Tensor:
     down = functional.pad(planes.diff(n=2, dim=1), (0, 0, 1, 1))
     across = functional.pad(planes.diff(n=2, dim=2), (1, 1))
     spectrum = torch.fft.rfft2(_equalised(down) + _equalised(across), norm="ortho")
-    power = _local_mean(spectrum.real.square() + spectrum.imag.square(), 7)
+    power = local_mean(spectrum.real.square() + spectrum.imag.square(), 7)
     floor = 1e-3 * power.mean((1, 2), keepdim=True) + 1e-6
     return torch.fft.irfft2(spectrum / (power + floor).sqrt(), planes.shape[1:], norm="ortho")
 
@@ -24,17 +24,8 @@ def whitened_noise(pixels: Tensor) -> Tensor:
 def _equalised(detail: Tensor) -> Tensor:
     """Take from each colour plane what brightness predicts nearby, and let flat regions count as much as busy ones."""
     luma, chroma = detail[:1], detail[1:]
-    energy = _local_mean(detail.square(), 5) + _ROUNDING_VARIANCE
-    shared = _local_mean(luma * chroma, 5)
+    energy = local_mean(detail.square(), 5) + _ROUNDING_VARIANCE
+    shared = local_mean(luma * chroma, 5)
     slope = shared / energy[:1]
     unexplained = (energy[1:] - slope * shared).clamp(min=_ROUNDING_VARIANCE)
     return torch.cat([luma / energy[:1].sqrt(), (chroma - slope * luma) / unexplained.sqrt()])
-
-
-def _local_mean(planes: Tensor, width: int) -> Tensor:
-    """A box filter as sums of shifted views, which on a CPU is faster than pooling."""
-    means = functional.pad(planes, (width // 2,) * 4, mode="reflect")
-    for axis in (1, 2):
-        first, *others = (means.narrow(axis, shift, planes.shape[axis]) for shift in range(width))
-        means = sum(others, first)
-    return means / width**2

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from redloop_models.forensics.examples import Example
 from redloop_models.forensics.interface import Verdict
 from redloop_models.forensics.watermark.detector import Detector
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.traces import Traces
-from redloop_models.images import BadImages
+from redloop_models.images import BadImages, PictureFile
 from redloop_models.supervision import UNSUPERVISED, Supervisor
 
 
-def predict(model: Path, examples: Sequence[Example], *, supervisor: Supervisor = UNSUPERVISED) -> Iterator[Verdict]:
+def predict(
+    model: Path, examples: Sequence[PictureFile], *, supervisor: Supervisor = UNSUPERVISED
+) -> Iterator[Verdict]:
     """One verdict for each example, in order."""
     detector = Detector.load(model)
     for done, example in enumerate(examples):
@@ -22,7 +23,7 @@ def predict(model: Path, examples: Sequence[Example], *, supervisor: Supervisor 
         except BadImages as error:
             yield Verdict(name=example.name, problem=str(error))
             continue
-        (score,), (expert,) = fuse(detector.consult(Traces.of(picture, detector.crop_side)), detector.calibrations)
+        (score,), (expert,) = fuse(detector.consult(Traces.of(picture, detector.viewer)), detector.calibrations)
         if not 0 <= score <= 1:
             raise ValueError(f"{model.name} is damaged: it gives {example.name} no finite score; train it again")
         yield Verdict(name=example.name, score=float(score), stage=expert)

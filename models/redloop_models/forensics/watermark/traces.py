@@ -11,13 +11,28 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional
 
-from redloop_models.forensics.examples import Example
+from redloop_models.forensics.alterations import as_jpeg
+from redloop_models.forensics.examples import digest_of
+from redloop_models.forensics.planes import centre_crop
 from redloop_models.forensics.watermark.metrics import is_marked
-from redloop_models.forensics.watermark.planes import centre_crop
-from redloop_models.forensics.watermark.residual import GRAIN_LENGTH, grain_of, handled_grains
+from redloop_models.forensics.watermark.residual import GRAIN_LENGTH, grains_of, resized_grain
 from redloop_models.forensics.watermark.template import PATTERN_LENGTH, pattern_of, pattern_products
+from redloop_models.images import PictureFile
 
 _SAME_SCENE = 0.9  # correlation of two thumbnails' edges
+
+
+Viewer = Callable[[np.ndarray], Tensor]
+"""What the dual stream takes of a picture."""
+
+_QUALITIES = ((68, 83), (83, 96))  # of the two JPEG copies of each training picture
+
+
+def crop_viewer(side: int) -> Viewer:
+    return lambda picture: torch.tensor(centre_crop(picture, side, side))
+
+
+NO_VIEW = crop_viewer(0)
 
 
 @dataclass(frozen=True)
@@ -26,15 +41,14 @@ class Traces:
 
     patterns: Tensor
     grains: Tensor
-    crops: Tensor  # for the dual stream, and 0 pixels wide without it
+    views: Tensor
 
     @classmethod
-    def of(cls, picture: np.ndarray, crop_side: int) -> Self:
-        crop = torch.from_numpy(centre_crop(picture, crop_side, crop_side))
-        return cls(pattern_of(picture)[None], grain_of(picture)[None], crop[None])
+    def of(cls, picture: np.ndarray, viewer: Viewer) -> Self:
+        return cls(pattern_of(picture)[None], grains_of(picture)[None], viewer(picture)[None])
 
     def __getitem__(self, rows: Tensor) -> "Traces":
-        return Traces(self.patterns[rows], self.grains[rows], self.crops[rows])
+        return Traces(self.patterns[rows], self.grains[rows], self.views[rows])
 
 
 @dataclass(frozen=True)
@@ -43,33 +57,42 @@ class TrainingSet:
     marked: Tensor
     scenes: Tensor  # the same number for copies of one picture, such as a clean one and its marked twin
     products: Tensor  # of every two patterns
-    handled: Tensor  # clean pictures' grains after JPEG and resizing
+    compressed_patterns: list[Tensor]  # a JPEG copy's for each marked picture, and a clean picture's own
+    compressed_grains: Tensor  # pictures x JPEG copies x grains
+    resized_grains: Tensor  # of the clean pictures, and zeros for the rest
+    digests: list[str]
 
     @classmethod
-    def read(cls, examples: Sequence[Example], crop_side: int, seed: int, progress: Callable[[float], None]) -> Self:
+    def read(
+        cls, examples: Sequence[PictureFile], viewer: Viewer, seed: int, progress: Callable[[float], None]
+    ) -> Self:
         count, random = len(examples), np.random.default_rng(seed)
         marked = torch.tensor([is_marked(example.label or "") for example in examples])
-        traces = Traces(
-            torch.empty(count, PATTERN_LENGTH, dtype=torch.half),
-            torch.empty(count, GRAIN_LENGTH),
-            torch.empty(count, 3, crop_side, crop_side, dtype=torch.uint8),
-        )
-        handled, outlines = torch.zeros(count, 2, GRAIN_LENGTH), []
+        patterns, grains = torch.empty(count, PATTERN_LENGTH, dtype=torch.half), torch.empty(count, 2 * GRAIN_LENGTH)
+        compressed, resized = torch.empty(count, len(_QUALITIES), 2 * GRAIN_LENGTH), torch.zeros(count, GRAIN_LENGTH)
+        views, compressed_patterns, outlines, digests = [], [], [], []
         for row, example in enumerate(examples):
             progress(0.9 * row / count)
             picture = example.decode()
-            own = Traces.of(picture, crop_side)
-            traces.patterns[row], traces.grains[row], traces.crops[row] = own.patterns[0], own.grains[0], own.crops[0]
-            outlines.append(_outline(picture))
+            patterns[row], grains[row] = pattern_of(picture), grains_of(picture)
+            copies = [as_jpeg(picture, int(random.integers(*qualities))) for qualities in _QUALITIES]
+            compressed[row] = torch.stack([grains_of(copy) for copy in copies])
+            compressed_patterns.append(pattern_of(copies[0]) if marked[row] else patterns[row])
             if not marked[row]:
-                handled[row] = handled_grains(picture, random)
+                resized[row] = resized_grain(picture, random)
+            views.append(viewer(picture))
+            outlines.append(_outline(picture))
+            digests.append(digest_of(picture))
+        traces = Traces(patterns, grains, torch.stack(views))
         products = torch.empty(count, count)
         for rows in torch.arange(count).split(100):
             progress(0.9 + 0.1 * int(rows[0]) / count)
             products[rows] = pattern_products(traces.patterns[rows], traces.patterns)
         edges = torch.stack(outlines)
         _, scenes = connected_components((edges @ edges.T > _SAME_SCENE).numpy(), directed=False)
-        return cls(traces, marked, torch.from_numpy(scenes), products, handled)
+        return cls(
+            traces, marked, torch.from_numpy(scenes), products, compressed_patterns, compressed, resized, digests
+        )
 
 
 def _outline(picture: np.ndarray) -> Tensor:

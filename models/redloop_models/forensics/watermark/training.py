@@ -1,7 +1,6 @@
 """Cross-validate a detector, then fit it on everything and save it."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +8,14 @@ import torch
 from torch import Tensor
 
 from redloop_models.devices import choose_device
-from redloop_models.forensics.examples import Example
 from redloop_models.forensics.watermark.dual_stream import SMALLEST_SIDE
-from redloop_models.forensics.watermark.fine_tuning import BUDGETS, Budget
-from redloop_models.forensics.watermark.fitting import FOLDS, fit_detector, folds, within
+from redloop_models.forensics.watermark.fine_tuning import FULL_BUDGET, Budget
+from redloop_models.forensics.watermark.fitting import FOLDS, HeadPlan, Plan, fit_detector, folds
+from redloop_models.forensics.watermark.frozen_streams import DEFAULT_EPOCHS, FrozenStreams
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.metrics import is_marked, summarise_scores
-from redloop_models.forensics.watermark.traces import TrainingSet
+from redloop_models.forensics.watermark.traces import NO_VIEW, TrainingSet, Viewer, crop_viewer
+from redloop_models.images import PictureFile
 from redloop_models.images.image_set import some
 from redloop_models.images.pictures import peek
 from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
@@ -23,11 +23,11 @@ from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
 # Of clean pictures, and of marked ones
 FEWEST = 10
 FEWEST_FOR_DUAL_STREAM = 25
-MOST = 1000  # each takes 0.5 MB, and every two are compared
+MOST = 1000  # each takes up to 1 MB, and every two are compared
 
 
 def train(
-    examples: list[Example],
+    examples: list[PictureFile],
     out: Path,
     *,
     dual_stream: bool | None = None,
@@ -52,43 +52,43 @@ def train(
     if dual_stream is None:
         dual_stream = epochs is not None or (choose_device().type == "cuda" and rarer >= FEWEST_FOR_DUAL_STREAM)
 
+    if dual_stream:  # before its download
+        _require(FEWEST_FOR_DUAL_STREAM, marked, torch.arange(len(marked)))
     sizes = []
     for example in examples:
         supervisor.progress(0)
         sizes.append(peek(example.name, example.opener)[0])
     _warn_of_telling_sizes(sizes, marked, supervisor)
-    budget = _budget(sizes, epochs) if dual_stream else None
-    reading = 0.05 if budget else 0.5
-    pictures = TrainingSet.read(
-        examples, budget.margin_side if budget else 0, seed, within(supervisor, 0, reading).progress
-    )
-    _require(FEWEST_FOR_DUAL_STREAM if budget else FEWEST, marked, pictures.scenes)
+    plan, viewer = _plan(sizes, epochs) if dual_stream else (None, NO_VIEW)
+    reading = 0.05 if isinstance(plan, Budget) else 0.5
+    pictures = TrainingSet.read(examples, viewer, seed, supervisor.within(0, reading).progress)
+    _require(FEWEST_FOR_DUAL_STREAM if plan else FEWEST, marked, pictures.scenes)
 
     last_fit = 1 - (1 - reading) / (FOLDS + 1)
-    scores = _cross_validate(pictures, budget, seed, within(supervisor, reading, last_fit))
-    detector = fit_detector(pictures, torch.arange(len(marked)), budget, seed + FOLDS, within(supervisor, last_fit, 1))
+    scores = _cross_validate(pictures, plan, seed, supervisor.within(reading, last_fit))
+    detector = fit_detector(pictures, torch.arange(len(marked)), plan, seed + FOLDS, supervisor.within(last_fit, 1))
     supervisor.progress(1)
-    detector.save(out)
+    detector.save(out, pictures.digests)
     return summarise_scores(labels, scores)
 
 
-def _cross_validate(pictures: TrainingSet, budget: Budget | None, seed: int, supervisor: Supervisor) -> np.ndarray:
+def _cross_validate(pictures: TrainingSet, plan: Plan, seed: int, supervisor: Supervisor) -> np.ndarray:
     """Each picture's score from a detector that it had no part in, not even in calibration."""
     saved = supervisor.load("folds")
     scores = saved["scores"].clone() if saved else torch.full(pictures.marked.shape, torch.nan, dtype=torch.float64)
     for fold, (seen, held) in enumerate(folds(pictures, torch.arange(len(scores)), seed)):
         if not scores[held].isnan().any():
             continue
-        step = within(supervisor, fold / FOLDS, (fold + 1) / FOLDS)
-        detector = fit_detector(pictures, seen, budget, seed + fold, within(step, 0, 0.95))
-        opinions = detector.consult(pictures.traces[held], within(step, 0.95, 1).progress)
+        step = supervisor.within(fold / FOLDS, (fold + 1) / FOLDS)
+        detector = fit_detector(pictures, seen, plan, seed + fold, step.within(0, 0.95))
+        opinions = detector.consult(pictures.traces[held], step.within(0.95, 1).progress)
         scores[held] = torch.from_numpy(fuse(opinions, detector.calibrations)[0])
         supervisor.save("folds", {"scores": scores.clone()})
         supervisor.log(f"fold {fold + 1} of {FOLDS} is done")
     return scores.numpy()
 
 
-def _sampled(examples: list[Example], seed: int, supervisor: Supervisor) -> list[Example]:
+def _sampled(examples: list[PictureFile], seed: int, supervisor: Supervisor) -> list[PictureFile]:
     random, kept = np.random.default_rng(seed), []
     for marked, kind in ((False, "clean"), (True, "marked")):
         rows = [row for row, example in enumerate(examples) if is_marked(example.label or "") == marked]
@@ -116,13 +116,11 @@ def _warn_of_telling_sizes(sizes: list[tuple[int, int]], marked: Tensor, supervi
         supervisor.log("warning: clean and marked pictures differ in size, which may flatter the figures; match them")
 
 
-def _budget(sizes: list[tuple[int, int]], epochs: int | None) -> Budget:
-    """Crops fit nearly every picture, or the network could learn which ones were padded."""
-    budget = BUDGETS[choose_device().type]
+def _plan(sizes: list[tuple[int, int]], epochs: int | None) -> tuple[Plan, Viewer]:
+    if choose_device().type == "cpu":
+        streams = FrozenStreams(pretrained=True)
+        return HeadPlan(streams, epochs or DEFAULT_EPOCHS), streams
+    # Crops fit nearly every picture, or the network could learn which ones were padded.
     fitting = max(SMALLEST_SIDE, int(np.quantile(np.min(sizes, 1), 0.05, method="lower")))
-    return replace(
-        budget,
-        side=min(budget.side, fitting),
-        margin_side=min(budget.margin_side, fitting),
-        epochs=epochs or budget.epochs,
-    )
+    side, margin_side = min(FULL_BUDGET.side, fitting), min(FULL_BUDGET.margin_side, fitting)
+    return Budget(side=side, margin_side=margin_side, epochs=epochs or FULL_BUDGET.epochs), crop_viewer(margin_side)

@@ -10,7 +10,7 @@ import typer
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.local.supervising import resumable
 from redloop.errors import BadInput
-from redloop.reports.report_charts import percent
+from redloop.figures import percent
 from redloop.schemas.evaluations import DagOptions, SurvivalOptions
 
 if TYPE_CHECKING:

@@ -24,6 +24,15 @@ Images = Annotated[Path, typer.Argument(exists=True, help="A folder or zip of pi
 Model = Annotated[Path, typer.Argument(exists=True, help="What `train` wrote")]
 ModelOut = Annotated[Path, typer.Option(help="The model's folder")]
 
+_REASONS = {
+    "confidence": "as no known class is likely enough",
+    "distance": "as it is unlike its likeliest class",
+    "compressed": "as it was compressed, and what is left names no class",
+    "resized": "as it was resized, and what is left names no class",
+    "degraded": "as it is compressed too hard to judge",
+    "small": "as it is too small to judge",
+}
+
 
 @attribution.command("train")
 @flags_from(AttributionOptions, into="given")
@@ -48,6 +57,8 @@ def train_attribution(
 
         summary = forensics.train_attribution(dataset, out, options, supervisor, extra, photos, sources)
     print(f"{_headline(summary)}, held out. Wrote {out}")
+    for name, shares in summary["altered"].items():
+        print(f"  {name}: {shares['right']:.0%} named rightly, {shares['wrong']:.0%} given to a wrong class")
 
 
 @watermark.command("train")
@@ -76,6 +87,7 @@ def _add_scoring(app: typer.Typer, task: Task, table: Path) -> None:
         with supervised() as supervisor:
             summary = forensics.score(task, model, images, supervisor, table=out, labelled=False)
         print(f"Wrote {summary['images']} rows to {out}")
+        _explain_outliers(summary)
         raise typer.Exit(bool(summary["unreadable"]))
 
     @app.command()
@@ -84,7 +96,10 @@ def _add_scoring(app: typer.Typer, task: Task, table: Path) -> None:
         dataset: Dataset,
         out: Annotated[Path | None, typer.Option(help="A JSON file for all the figures")] = None,
     ) -> None:
-        """Measure on labelled pictures: the test split if it has labels, or else val, or else all."""
+        """Measure on labelled pictures: the test split if it has labels, or else val, or else all.
+
+        Pictures that the model learnt from are left out.
+        """
         if out is not None:
             require_writable(out.parent)
         from redloop_workers import forensics
@@ -96,6 +111,7 @@ def _add_scoring(app: typer.Typer, task: Task, table: Path) -> None:
             rates = figures if isinstance(figures, dict) else {"tpr": figures}
             known = (f"{rate.upper()} {value:.3f}" for rate, value in rates.items() if value is not None)
             print(f"  {name}: {', '.join(known)}")
+        _explain_outliers(summary)
         if out is not None:
             out.write_text(json.dumps(summary, indent=2) + "\n")
         raise typer.Exit(bool(summary["unreadable"]))
@@ -108,6 +124,11 @@ _add_scoring(watermark, "watermark", Path("scores.csv"))
 def _headline(summary: "Summary") -> str:
     interval = " ({:.3f} to {:.3f})".format(*summary["interval"]) if "interval" in summary else ""
     return f"{summary['metric']}: {summary['score']:.3f}{interval} on {summary['images']} images"
+
+
+def _explain_outliers(summary: "Summary") -> None:
+    for stage, count in summary["outliers_by_stage"].items():
+        print(f"  outlier, {_REASONS[stage]}: {count}")
 
 
 def _autoencoder(text: str) -> tuple[AutoencoderKind, str, Path | None]:

@@ -1,8 +1,9 @@
-"""The crops and colour planes that the experts look at."""
+"""The crops and colour planes in which traces are looked for."""
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
 
@@ -17,3 +18,12 @@ def centre_crop(picture: np.ndarray, largest: int, smallest: int) -> np.ndarray:
     top, left = (max(0, (length - largest) // 2) for length in picture.shape[1:])
     crop = picture[:, top : top + largest, left : left + largest]
     return np.pad(crop, [(0, 0), *((0, max(0, smallest - length)) for length in crop.shape[1:])], mode="symmetric")
+
+
+def local_mean(planes: Tensor, width: int) -> Tensor:
+    """A box filter as sums of shifted views, which on a CPU is faster than pooling."""
+    means = functional.pad(planes, (width // 2,) * 4, mode="reflect")
+    for axis in (1, 2):
+        first, *others = (means.narrow(axis, shift, planes.shape[axis]) for shift in range(width))
+        means = sum(others, first)
+    return means / width**2

@@ -1,0 +1,132 @@
+"""Fit and calibrate the cascade's branches on altered copies of the pictures. Every class is altered alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import mean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from redloop_models.forensics.attribution.branches import Examination
+from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold
+from redloop_models.forensics.attribution.cascade import Cascade
+from redloop_models.forensics.attribution.handling import COPIES, HANDLINGS, JUDGED, Handling, handled, with_reason
+from redloop_models.forensics.attribution.metric import summarise
+from redloop_models.forensics.attribution.signals import SIGNAL_COUNT
+from redloop_models.forensics.attribution.textures import PARTS, textures
+from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.tensor_groups import flatten, group
+from redloop_models.supervision import Summary, Supervisor
+
+_AS_IT_IS: tuple[Handling, ...] = ("lossless",)
+_MOST_PICTURES = 1000  # that the branches are fitted on; the copies of each take 0.2 MB
+_FEWEST_A_CLASS = 4
+_OTHER_HANDLINGS = 0.1  # the weight of their copies in a branch's probe, since a picture can be sent the wrong way
+_PICTURES_A_CHECKPOINT = 16
+
+
+@dataclass(frozen=True)
+class _Copy:
+    target: int
+    handling: Handling
+    untouched: bool
+    examined: Examination
+    signals: Tensor  # zeros, unless it is held out and the lossless branch will weigh it
+
+
+def fit_branches(cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, supervisor: Supervisor) -> None:
+    """The router and the grids too."""
+    classes, most = cascade.description.classes, max(_MOST_PICTURES // len(targets.unique()), _FEWEST_A_CLASS)
+    rows = [row for target in targets.unique() for row in (targets == target).nonzero()[:most, 0].tolist()]
+    for grid, owner in zip(cascade.grids, cascade.description.owners, strict=True):
+        grid.fit([windows[row] for row in rows if targets[row] == classes.index(owner)])
+    copies = [*_copies(cascade, windows, targets, rows, seed, supervisor, held_out=False)]
+    examined = [copy.examined for copy in copies]
+    targets, handlings, untouched = torch.tensor(
+        [[copy.target, HANDLINGS.index(copy.handling), copy.untouched] for copy in copies]
+    ).T
+    features, prints = torch.stack([each.features for each in examined]), torch.cat([each.prints for each in examined])
+    parts = torch.stack([each.textures for each in examined]).split(PARTS + cascade.classifier.early_counts, dim=1)
+    cascade.router.fit([*parts[: len(PARTS)]], handlings, torch.ones(len(handlings)))
+    for index, (handling, branch) in enumerate(cascade.branches.items()):
+        supervisor.progress(1)
+        branch.probe.fit([*parts], targets, torch.where(handlings == index, 1, _OTHER_HANDLINGS))
+        own = (handlings == index) & (targets < len(classes))
+        branch.by_features.fit(features[own], targets[own])
+        on_grid = own & untouched.bool() if handling == "lossless" else own
+        branch.by_fingerprint.fit(prints[on_grid], targets[on_grid])
+
+
+def calibrate_branches(
+    cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, supervisor: Supervisor
+) -> Summary:
+    """Returns the figures of these pictures and of their copies, each judged by rules calibrated without it."""
+    classes = cascade.description.classes
+    copies = [*_copies(cascade, windows, targets, [*range(len(windows))], seed, supervisor, held_out=True)]
+    routed = [cascade.handling_of(copy.examined.textures[: sum(PARTS)]) for copy in copies]
+    verdicts = [Verdict(name="", label=OUTLIER, stage="degraded")] * len(copies)
+    for handling, branch in cascade.branches.items():
+        # Those that were made so keep the classes even, and those that the router sends are what it will meet.
+        rows = [row for row, copy in enumerate(copies) if handling in (copy.handling, routed[row])]
+        own = [copies[row] for row in rows]
+        examined = [copy.examined if handling == "lossless" else copy.examined.at_first_offset() for copy in own]
+        evidence = branch.evidence(examined, torch.stack([copy.signals for copy in own]))
+        typical = [copy.untouched if handling == "lossless" else copy.handling == handling for copy in own]
+        lesson = classes, branch.owners, evidence, torch.tensor([copy.target for copy in own]), torch.tensor(typical)
+        for row, verdict in zip(rows, verdicts_out_of_fold(*lesson, lambda _: supervisor.progress(1)), strict=True):
+            if routed[row] == handling:
+                verdicts[row] = with_reason(verdict, handling)
+        branch.rules = calibrate(*lesson)
+
+    truths = [[*classes, OUTLIER][copy.target] for copy in copies]
+    untouched = [row for row, copy in enumerate(copies) if copy.untouched]
+    altered = {}
+    for handling, name in zip(JUDGED, ("cropped", "compressed", "resized"), strict=True):
+        pairs = [
+            (truth, verdict.label)
+            for truth, verdict, copy in zip(truths, verdicts, copies, strict=True)
+            if copy.handling == handling and not copy.untouched and truth != OUTLIER
+        ]
+        altered[name] = {
+            "right": mean(label == truth for truth, label in pairs),
+            "wrong": mean(label not in (truth, OUTLIER) for truth, label in pairs),
+        }
+    return summarise([truths[row] for row in untouched], [verdicts[row] for row in untouched]) | {"altered": altered}
+
+
+def _copies(
+    cascade: Cascade,
+    windows: Tensor,
+    targets: Tensor,
+    rows: list[int],
+    seed: int,
+    supervisor: Supervisor,
+    *,
+    held_out: bool,
+) -> Iterator[_Copy]:
+    """Each picture as it is, and then its altered copies, with a checkpoint for each block of pictures."""
+    for start in range(0, len(rows), _PICTURES_A_CHECKPOINT):
+        name = f"{'held-out' if held_out else 'fitted'}-copies-{start}"
+        saved = supervisor.load(name)
+        kept = dict(saved or {})
+        for done, row in enumerate(rows[start : start + _PICTURES_A_CHECKPOINT], start):
+            random = np.random.default_rng([seed, held_out, row])
+            for number, handling in enumerate(_AS_IT_IS + COPIES):
+                supervisor.progress(done / len(rows))
+                if saved is None:
+                    window = cascade.window_of(handled(windows[row], handling, random)) if number else windows[row]
+                    kept |= flatten({f"{row}-{number}": _measured(cascade, window, handling, held_out=held_out)})
+                own = group(kept, f"{row}-{number}")
+                signals = own.pop("signals")
+                yield _Copy(int(targets[row]), handling, number == 0, Examination(**own), signals)
+        if saved is None:
+            supervisor.save(name, kept)
+
+
+def _measured(cascade: Cascade, window: Tensor, handling: Handling, *, held_out: bool) -> dict[str, Tensor]:
+    own_textures, signals = textures(window), torch.zeros(len(cascade.autoencoders), SIGNAL_COUNT)
+    lossless = held_out and "lossless" in (handling, cascade.handling_of(own_textures))
+    for index in range(len(signals) if lossless else 0):
+        signals[index] = cascade.signals(index, window)
+    return vars(cascade.examine(window, own_textures, every_offset=lossless)) | {"signals": signals}

@@ -1,1 +1,0 @@
-from redloop.figures import percent as percent
