@@ -8,9 +8,9 @@ _Y, _X = np.indices((SIDE, SIDE))
 PATTERNS = {"clean": 0 * _X, "rows": _Y % 2, "=columns": _X % 2}
 
 
-def write_data_set(root, count=8):
+def write_data_set(root, count=8, seed=0):
     """Returns the class of each picture in `test`. One more there, broken.png, cannot be read."""
-    generator, truths = np.random.default_rng(0), {}
+    generator, truths = np.random.default_rng(seed), {}
     for label, pattern in PATTERNS.items():
         for index in range(2 * count + 2):
             name = f"{label}-{index}.png"

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from redloop.errors import BadInput, as_bad_input
 from redloop.reports.evaluations import write_evaluation
-from redloop.resources.datasets import Catalogue
-from redloop.resources.labels import match_classes
 from redloop.rounds.labels import misfit
+from redloop.rounds.matching import match_classes
 from redloop.schemas.evaluations import DagOptions, SurvivalOptions
+from redloop.store.originals import Catalogue
 from redloop_models.core.outputs import OutputSpace
 from redloop_models.devices import choose_device
 from redloop_models.images import ImageSet, read_images

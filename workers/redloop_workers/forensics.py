@@ -11,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 
 from redloop.errors import BadInput, as_bad_input
-from redloop.reports.files import as_text
 from redloop.schemas.forensics import AttributionOptions, AutoencoderKind, Task, WatermarkOptions
+from redloop.spreadsheets import as_text
 from redloop.store.blobs import write_whole
 from redloop_models.forensics.examples import digest_of, for_evaluation, for_prediction, for_training, open_examples
 from redloop_models.forensics.interface import OUTLIER, Verdict

@@ -70,6 +70,8 @@ def attack_detector(
     supervisor: Supervisor = UNSUPERVISED,
 ) -> Summary:
     """`label` is random, nearest, background or a class's name. Pictures and detections are written to `out`."""
+    if class_names or detector.class_names:
+        data = data.merged_by_name()
     classes, scenes = match_classes(detector, data, class_names), data.scenes
     label = label or ("nearest" if method == "quick" else "random")
     found: dict[str, list[Boxes]] = {version: [] for version in VERSIONS}
