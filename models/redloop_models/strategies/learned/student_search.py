@@ -77,9 +77,9 @@ class StudentSearch(TorchStrategy):
         else:
             radius = torch.from_numpy(plan.epsilon).float()[image, None].to(self.device)
             changes = geometry.steepest(memory.prior.probes(len(image), generator)) * radius
-        changes = rescue(history, plan, image.numpy(), turn.numpy(), changes.cpu().numpy().reshape(-1, *memory.shape))
+        wanted = rescue(history, plan, image.numpy(), turn.numpy(), changes.cpu().numpy().reshape(-1, *memory.shape))
         originals = memory.originals[image].flatten(1)
-        changes = realise(originals, torch.from_numpy(changes).flatten(1).to(self.device), history.task)
+        changes = realise(originals, torch.from_numpy(wanted).flatten(1).to(self.device), history.task)
         return (originals + changes).view(-1, *memory.shape).cpu().numpy()
 
     def _attack(
