@@ -41,7 +41,7 @@ def start(client, target, tmp_path_factory):
 
     def run(name, rounds, **options):
         ids = {"dataset_id": dataset.id, "target_id": registered.id}
-        new = NewCampaign(name=name, rounds=rounds, effort=0.05, **ids | options)
+        new = NewCampaign(name=name, rounds=rounds, effort=0.05, **ids | {"strategy": "random"} | options)
         return client.wait(client.create_campaign(new).id)
 
     return run
@@ -49,17 +49,18 @@ def start(client, target, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def campaign(start):
-    return start(LONG, rounds=4)
+    return start(LONG, rounds=8)
 
 
-@pytest.fixture
-def pages(campaign):
+@pytest.fixture(scope="module")
+def pages(campaign, start):
+    other = start(LONG, rounds=8, seed=1)
     return {
         "/": "Campaigns",
         f"/campaigns/{campaign.id}": LONG,
         f"/campaigns/{campaign.id}/images/0": f"{MARKUP}00.png",
         "/compare": "Compare",
-        f"/compare?first={campaign.id}&second={campaign.id}": "Paired result",
+        f"/compare?first={campaign.id}&second={other.id}&different_attacks=true": "Paired result",
         "/datasets": "Data sets",
         f"/datasets/{campaign.dataset_id}": f"{MARKUP}.zip",
         "/targets": "Targets",
@@ -194,7 +195,7 @@ def test_unlock_holds_against_the_strategys_own_lock(visitor, client, start, tmp
 
 def test_a_refused_submission_offers_to_stop_submitting(visitor, client, start, target):
     target.submit_script.extend([lambda _: (400, {"detail": "closed"})] * 20)
-    refused = start("Refused", rounds=3)
+    refused = start("Refused", rounds=8)
     target.submit_script.clear()
     visitor.sign_in(at=f"/campaigns/{refused.id}")
     notice = visitor.main.locator(".notice", has_text="did not take a submission")
@@ -290,7 +291,6 @@ def test_the_target_form_has_every_setting_and_keeps_them_after_an_error(visitor
         "protocol": "oip",
         "model": "net",
         "layout": "nhwc",
-        "range": "0..1",
         "mean": [0.4, 0.5, 0.6],
         "std": [0.2],
         "class_names": ["a cat", "dog"],
@@ -322,7 +322,7 @@ def test_a_new_option_gets_a_field_with_no_change_to_the_dashboard(visitor, camp
 
 def open_campaign_form(visitor, like):
     visitor.button("New campaign").click()
-    visitor.fill({"Data set": str(like.dataset_id), "Target": str(like.target_id), "Rounds": "1"})
+    visitor.fill({"Data set": str(like.dataset_id), "Target": str(like.target_id), "Rounds": "1", "Strategy": "random"})
 
 
 @pytest.mark.parametrize(
@@ -350,7 +350,6 @@ def test_an_uploaded_surrogate_joins_a_campaign(visitor, client, campaign, tmp_p
     expect(visitor.row(path.name)).to_contain_text("ready")
     visitor.follow("Campaigns")
     open_campaign_form(visitor, campaign)
-    visitor.dialog.get_by_text("More settings").click()
     visitor.dialog.get_by_label(path.name).check()
     visitor.submit("Start campaign")
     assert client.campaign(next(client.campaigns()).id).surrogate_ids == [next(client.surrogates()).id]

@@ -41,5 +41,11 @@ export function bytes(size) {
   return `${Number((size / 1000 ** power).toFixed(1))} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
+/** It keeps the end, which is often what tells two names apart. */
+export function shortened(name, most = 60) {
+  const letters = [...name];
+  return letters.length > most ? `${letters.slice(0, most - 13).join("")}…${letters.slice(-12).join("")}` : name;
+}
+
 export const className = (campaign, index) =>
-  index === null ? NONE : (campaign.class_names?.[index] ?? `class ${index}`);
+  index === null ? NONE : shortened(campaign.class_names?.[index] ?? `class ${index}`, 40);

@@ -132,8 +132,9 @@ export const campaignPage = {
   async load(route, previous) {
     const [campaign, images] = await Promise.all([get(`/campaigns/${route.id}`), loadImages(route)]);
     const stamp = stampOf(campaign);
+    const isSteady = previous?.target.id === campaign.target_id && !campaign.problem && !campaign.submission_problem;
     const [target, charts] = await Promise.all([
-      get(`/targets/${campaign.target_id}`),
+      isSteady ? previous.target : get(`/targets/${campaign.target_id}`),
       stamp === previous?.stamp ? previous.charts : get(`/campaigns/${route.id}/charts`),
     ]);
     return { campaign, images, target, charts, stamp };
@@ -141,7 +142,7 @@ export const campaignPage = {
   view(data, route, age) {
     const { campaign, images, target, charts } = data;
     const { name, state, noisy } = campaign;
-    const against = link(`/targets/${target.id}`, target.name);
+    const against = link(`/targets/${target.id}`, campaign.target_name);
     const about = [
       "Against ",
       against,

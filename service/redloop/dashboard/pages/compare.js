@@ -102,7 +102,7 @@ function comparison({ pair, charts, paired }, route) {
 export const comparePage = {
   title: () => "Compare",
   load: async ({ query }, previous) => ({
-    campaigns: previous?.campaigns ?? (await getAll("/campaigns")),
+    campaigns: previous?.campaigns.length > 1 ? previous.campaigns : await getAll("/campaigns"),
     chosen: query.first && query.second && (await loadPair(query, previous?.chosen)),
   }),
   view({ campaigns, chosen }, route) {

@@ -14,6 +14,8 @@ import { empty, problemNotice } from "../parts/states.js";
 
 const TILES = 48;
 
+const labelText = (label) => (/^\d+$/.test(label) ? `class ${label}` : label);
+
 function controls(dataset) {
   const { id, name, state } = dataset;
   const remove = () =>
@@ -47,7 +49,7 @@ function classCounts({ classes }) {
     h(
       "li",
       { key: name },
-      clipped(name, h("a", { href: hrefWith({ label: name, page: null }) }, name)),
+      clipped(name, h("a", { href: hrefWith({ label: name, page: null }) }, labelText(name))),
       meter(images / most, `Share of ${name}`),
       h("span.number", count(images)),
     );
@@ -61,7 +63,7 @@ function pictures(dataset, images, route) {
       { key: image.position },
       thumbnail(dataset.id, image.position, image.shape),
       h("strong", { title: image.name }, imageName(image)),
-      image.label !== null && h("small", { title: image.label }, image.label),
+      image.label !== null && h("small", { title: image.label }, labelText(image.label)),
       h("small", imageSize(image.shape)),
     );
   return h(

@@ -1,7 +1,7 @@
 // The small pieces that pages are laid out from.
 
 import { h } from "../core/dom.js";
-import { count } from "../core/format.js";
+import { count, shortened } from "../core/format.js";
 import { href } from "../core/router.js";
 import { inWords } from "../core/wording.js";
 
@@ -18,7 +18,7 @@ const TONES = {
 export const badge = (word) =>
   h("span.badge", { class: Object.keys(TONES).find((tone) => TONES[tone].includes(word)) }, word);
 
-export const link = (path, label, query) => h("a", { href: href(path, query) }, label);
+export const link = (path, label, query) => h("a", { href: href(path, query) }, shortened(label));
 export const linkButton = (path, label, query) => h("a.button", { href: href(path, query) }, label);
 export const campaignLink = (id) => id && link(`/campaigns/${id}`, `Campaign ${id}`);
 
@@ -29,7 +29,7 @@ export const heading = ({ title, status, about, trail = [] }, ...actions) =>
     h(
       "div",
       trail.length > 0 && h("nav.trail", { "aria-label": "Back" }, trail),
-      h("div.title", h("h1", title), [status].flat().filter(Boolean).map(badge)),
+      h("div.title", h("h1", { title }, title), [status].flat().filter(Boolean).map(badge)),
       about && h("p.muted", about),
     ),
     h("div.actions", actions),

@@ -2,7 +2,7 @@
 // Positions are percentages, so they fit any width with no measuring, and text keeps its size.
 
 import { h } from "../core/dom.js";
-import { count, figure, percent } from "../core/format.js";
+import { count, figure, percent, shortened } from "../core/format.js";
 import { card } from "./blocks.js";
 
 const MOST_PROBES = 80;
@@ -58,7 +58,7 @@ function chart({ title, nothing, series, x, y, marks, stepped, stacked }) {
   function reading(at) {
     const values = series.map(({ name, points: own }) => {
       const point = own.findLast(([left]) => (stepped ? left <= at : left === at));
-      return point && `${name} ${formatY(point[1])}`;
+      return point && `${shortened(name, 24)} ${formatY(point[1])}`;
     });
     return [`${x.label} ${formatX(at)}`, ...values].filter(Boolean).join("  ·  ");
   }
@@ -82,7 +82,11 @@ function chart({ title, nothing, series, x, y, marks, stepped, stacked }) {
     ),
     h(
       "figcaption",
-      h("span.legend", series.length > 1 && series.map(({ name, tone }) => h("span.key", { class: tone }, name))),
+      h(
+        "span.legend",
+        series.length > 1 &&
+          series.map(({ name, tone }) => h("span.key", { class: tone, title: name }, shortened(name, 40))),
+      ),
       x.label,
     ),
   );

@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { moment, NONE } from "../core/format.js";
+import { moment, NONE, shortened } from "../core/format.js";
 import { card, clipped, link } from "./blocks.js";
 
 const RECENT = 5;
@@ -16,7 +16,7 @@ function subject({ campaign_id, campaign_exists, target_id, target_exists, job_i
 }
 
 export const EVENT_COLUMNS = [
-  ["What", (event) => event.text, "main"],
+  ["What", ({ text }) => h("span", { title: text }, shortened(text, 160)), "main"],
   ["By", (event) => clipped(event.by)],
   ["When", (event) => moment(event.at)],
   ["About", subject],
@@ -25,7 +25,8 @@ export const EVENT_COLUMNS = [
 export const loadEvents = (about) => get("/events", { ...about, limit: RECENT });
 
 export function recentEvents({ items, total }, about) {
-  const line = ({ id, text, by, at }) => h("li", { key: id }, h("div", text), h("small.muted", `${by}, ${moment(at)}`));
+  const line = ({ id, text, by, at }) =>
+    h("li", { key: id }, h("div", shortened(text, 160)), h("small.muted", `${by}, ${moment(at)}`));
   return card(
     "Who did what",
     null,

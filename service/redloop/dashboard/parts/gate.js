@@ -12,5 +12,5 @@ export function gateState({ opens_in, asked_wait, out, quota_left }, age) {
   const left = opens_in - age;
   if (out) return ["Sending", "Waiting for the target's reply"];
   if (left <= 0) return quota_left === 0 ? ["Shut", "The quota is used up"] : ["Now", "The gate is open"];
-  return [countdown(left), asked_wait > age ? "The target asked for this wait" : "By the target's limits"];
+  return [countdown(left), asked_wait > age ? "The target asked for this wait" : "By its limits, or after a failure"];
 }
