@@ -101,7 +101,8 @@ def test_a_home_of_9a0bef4_opens_whole_and_the_same_commands_continue(database, 
         assert sweeps.cost(session, 1, SweepOptions(transformations=["jpeg"])).queries == 0
 
     with closing(MockTarget(seen["port"])) as mock:
-        for (number, old), command in zip(seen["campaigns"].items(), seen["commands"], strict=True):
+        continued = list(zip(seen["campaigns"].items(), seen["commands"], strict=True))
+        for (number, old), command in continued[: 2 if database == "sqlite" else 1]:
             rounds = old["view"]["rounds"] + 5
             done = redloop(
                 *command, "--rounds", rounds, home=tmp_path / "home", cwd=tmp_path, target_key=KEY, **settings

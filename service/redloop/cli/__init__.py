@@ -73,7 +73,7 @@ def _hang_up(*_: object) -> None:
     for stream in (sys.stdout, sys.stderr):
         if not Path(f"/dev/fd/{stream.fileno()}").is_file():
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    raise KeyboardInterrupt
+    signal.raise_signal(signal.SIGINT)
 
 
 def _refuse(message: str) -> None:

@@ -24,8 +24,8 @@ _OWNERS: dict[Owner, Callable[[Session, Campaign, Sequence[tuple[Call, Reply | N
 }
 
 
-def hear(store: Store, campaign_id: int, in_hand: Mapping[int, Reply] | None = None) -> None:
-    """The calls whose replies are `in_hand`, or else all that have ended."""
+def hear(store: Store, campaign_id: int, in_hand: Mapping[int, Reply] | None = None) -> bool:
+    """The calls whose replies are `in_hand`, or else all that have ended. True if all were of use."""
     replies: Mapping[int, Reply | None] = in_hand or {}
     if in_hand is None:
         with store.read() as session:
@@ -43,3 +43,4 @@ def hear(store: Store, campaign_id: int, in_hand: Mapping[int, Reply] | None = N
             call.heard = True
         if campaign is not None and in_hand is not None:
             progression.move_on(session, campaign)
+        return all(call.outcome == Outcome.ANSWERED for call in calls)

@@ -26,7 +26,7 @@ class Lane:
     store: Store
     outbox: Outbox
     campaign_id: int
-    careful: bool  # nothing has been understood yet, so each reply is read before the next request
+    careful: bool  # nothing has been understood yet, so the first reply is read before another request leaves
     stopping: threading.Event
 
     _out: set[Future[tuple[Call, Reply]]] = field(default_factory=set)
@@ -82,5 +82,5 @@ class Lane:
 
     def _hear(self) -> None:
         if self._unheard:
-            hearing.hear(self.store, self.campaign_id, self._unheard)
+            self._troubled |= not hearing.hear(self.store, self.campaign_id, self._unheard)
         self._unheard, self._heard_at = {}, time.monotonic()

@@ -18,9 +18,9 @@ from redloop_models.core.standing import Phase, Standing
 Columns = dict[str, Any]
 
 _KEPT = ("position", "shape", "override", "start")
-_IMAGES = select(*(column for column in plain(Image).c if column.name not in ("image_id", "name", "overridden_by"))).where(
-    Image.campaign_id == bindparam("campaign")
-)
+_IMAGES = select(
+    *(column for column in plain(Image).c if column.name not in ("image_id", "name", "overridden_by"))
+).where(Image.campaign_id == bindparam("campaign"))
 _SOME_IMAGES = _IMAGES.where(Image.position.in_(bindparam("positions", expanding=True)))
 _UPDATE = update(plain(Image)).where(Image.campaign_id == bindparam("campaign"), Image.position == bindparam("place"))
 

@@ -19,8 +19,8 @@ LOCATION = (ObservationRow.encoding, ObservationRow.blob, ObservationRow.start, 
 class StoredPixels:
     def __init__(self, store: Store, campaign: Campaign) -> None:
         self._store, self._campaign_id = store, campaign.id
-        self._medium = Medium(bool(campaign.options.eight_bit))
-        self._originals, self._packs = _originals(store, campaign.dataset_id), PackReader(store.blobs)
+        self._originals, is_on_grid = _originals(store, campaign.dataset_id)
+        self._medium, self._packs = Medium(bool(campaign.options.eight_bit) and not is_on_grid), PackReader(store.blobs)
         self.shapes = self._originals.shapes
 
     def original(self, image: int) -> np.ndarray:
@@ -41,6 +41,7 @@ class StoredPixels:
 
 
 @lru_cache(maxsize=2)
-def _originals(store: Store, dataset_id: int) -> Originals:
+def _originals(store: Store, dataset_id: int) -> tuple[Originals, bool]:
     with store.read() as session:
-        return Originals(store, find(session, Dataset, dataset_id))
+        dataset = find(session, Dataset, dataset_id)
+        return Originals(store, dataset), dataset.from_pictures

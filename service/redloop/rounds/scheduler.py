@@ -146,7 +146,7 @@ class Scheduler:
             rest = min(rest, gate.opens_in(query_gate, campaign.target.spec, Action.QUERY, clock) - TICK_SECONDS)
             if current is not None and current.unsent:
                 enqueue(current.ready_at, query_gate, campaign, Owner.ROUND)
-            if submissions.is_owed(campaign) and not campaign.submitting:
+            if submissions.is_owed(campaign):
                 enqueue(campaign.submitted_at, submission_gate, campaign, Owner.SUBMISSION)
             waits = not campaign.can_ask and progression.awaits_submission(campaign, submission_gate, clock)
             if self._drives(campaign) and (stuck or (progression.is_between_rounds(current) and not waits)):
@@ -218,14 +218,14 @@ class Scheduler:
         if for_now:
             self._stopping.wait(_TOKEN_RETRY_SECONDS)
 
-    def _spawn(self, name: Hashable, work: Callable[[], None]) -> None:
+    def _spawn(self, name: Hashable, work: Callable[[], object]) -> None:
         """In a thread of its own, so that a slow target holds up no other."""
         if name not in self._busy or not self._busy[name].is_alive():
             thread = threading.Thread(target=self._guarded, args=[work], daemon=True)
             thread.start()
             self._busy[name] = thread
 
-    def _guarded(self, step: Callable[[], None]) -> None:
+    def _guarded(self, step: Callable[[], object]) -> None:
         try:
             step()
         except Exception as error:

@@ -23,7 +23,7 @@ _RECHECK_GROWTH = 4
 
 def is_owed(campaign: Campaign) -> bool:
     """Whether to submit now. A route that keeps failing is tried ever more rarely, and once more at the end."""
-    if not campaign.submits or campaign.score is None or not is_behind(campaign):
+    if not campaign.submits or campaign.submitting or campaign.score is None or not is_behind(campaign):
         return False
     if campaign.failed_submissions < _EAGER_TRIES:
         return True
