@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from redloop.outbox.channel import Channel
+from redloop.outbox.oauth import shared_login
 from redloop.outbox.redaction import redact
 from redloop.protocols import query_request
 from redloop.schemas.fields import explain
@@ -175,6 +176,7 @@ class Issuer:
 
 
 def with_oauth(endpoint, issuer, **more):
+    shared_login.cache_clear()  # an earlier test may have had this port
     endpoint.answer = issuer
     return Caller(endpoint.url, token_url=f"{endpoint.url}/token", client_id="me", scope="read all", **more)
 

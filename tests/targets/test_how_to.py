@@ -78,7 +78,7 @@ def follow(tmp_path):
                 (tmp_path / name).write_text(content)
         for line in re.findall(r"^redloop (.*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)), re.M):
             words = shlex.split(re.sub(r"-every \ds", "-every 0.01s", line))
-            brief = ["--rounds", 6, "--effort", 0.05, "--query-every", 0] if words[0] == "run" else []
+            brief = ["--rounds", 10, "--strategy", "random", "--query-every", 0] if words[0] == "run" else []
             result = redloop(*words, *brief, home=tmp_path / "home", cwd=tmp_path, target_key=key or "")
             assert result.returncode == 0, result.stdout + result.stderr
             if not brief:
@@ -99,9 +99,8 @@ def test_from_a_curl_line_against_litserve(follow, litserve, tmp_path):
     summary = follow("Start from a curl line", litserve | {"'X-API-Key: YOUR_KEY'": f"'X-API-Key: {KEY}'"}, key=None)
     with zipfile.ZipFile(tmp_path / "results/examples.zip") as archive:
         examples = np.array([decoded(archive.read(name)) for name in archive.namelist()])
-    labels = np.sort(sample_images()[1])  # the folders' order
     assert summary["output"] == "top-k"
-    assert (logits_of(examples).argmax(1) != labels).sum() >= summary["fooled"] > 0
+    assert (logits_of(examples).argmax(1) != sample_images()[1]).sum() >= summary["fooled"] > 0
     written = [path for folder in ("home", "results") for path in (tmp_path / folder).rglob("*") if path.is_file()]
     assert not [path for path in written if KEY.encode() in path.read_bytes()]
 

@@ -1,8 +1,6 @@
 """The way to one target: its credentials, its connections, and the blanking of its secrets."""
 
-import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -28,20 +26,21 @@ class Channel:
         self._spec, self._secrets, self._record = spec, Secrets.unpack(key), record
         self._credentials = Credentials(spec, self._secrets)
         self._transport = Transport(self._credentials.tls(), self._credentials.proxy())
-        self._renewing = threading.Lock()
-        self._tokens: deque[oauth.AccessToken] = deque(maxlen=2)  # the one before may still be echoed
-        self._secret_in_body = False
+        self._login = oauth.Login()
+        if spec.token_url:
+            self._login = oauth.shared_login(spec.url, spec.token_url, spec.client_id, spec.scope, spec.audience, key)
+        self._tokens = self._login.tokens
 
     def authorise(self) -> Reply | None:
         """Gets or renews the OAuth token, if need be. Call it before the gate. A reply is the failure to get one."""
         if self._spec.token_url is None:
             return None
-        with self._renewing:
+        with self._login.renewing:
             if self._tokens and not self._tokens[-1].is_due:
                 return None
-            failure = self._renew(in_body=self._secret_in_body)
+            failure = self._renew(in_body=self._login.secret_in_body)
             if failure and failure.status in (400, 401) and not self._tokens and self._renew(in_body=True) is None:
-                self._secret_in_body, failure = True, None
+                self._login.secret_in_body, failure = True, None
             return failure
 
     def send(self, request: httpx.Request, *, deadline: float) -> Reply:

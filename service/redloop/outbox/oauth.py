@@ -1,8 +1,11 @@
 """OAuth 2 client credentials (RFC 6749, section 4.4): the requests for a token, and what a reply grants."""
 
 import math
+import threading
 import time
+from collections import deque
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import httpx
 from pydantic import BaseModel, Field, ValidationError
@@ -28,6 +31,21 @@ class AccessToken:
     @property
     def is_due(self) -> bool:
         return self.refused or time.monotonic() >= self.renew_at
+
+
+@dataclass
+class Login:
+    """One client's standing with its issuer."""
+
+    tokens: deque[AccessToken] = field(default_factory=lambda: deque(maxlen=2))  # the one before may still be echoed
+    secret_in_body: bool = False
+    renewing: threading.Lock = field(default_factory=threading.Lock)
+
+
+@lru_cache(maxsize=256)
+def shared_login(*settings: str | None) -> Login:
+    """Issuers ration tokens, so every channel of this process with the same settings uses the same one."""
+    return Login()
 
 
 def token_request(spec: TargetSpec, secret: str | None, *, in_body: bool) -> httpx.Request:

@@ -4,16 +4,16 @@ import argparse
 import base64
 import json
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import parse_qsl
 
 from pydantic_core import from_json
 
 from redloop.errors import one_line
+from redloop.protocols.curl_syntax import curl_commands, joined_and_marked
 from redloop.protocols.template import BASE64, DATA_URL, rewrite_texts
 from redloop.schemas.access import TRANSPORT_HEADERS
 from redloop.schemas.fields import http_url
@@ -23,35 +23,6 @@ from redloop.schemas.secrets import KEY, Replace, is_secret_name
 ReadFile = Callable[[str], str]
 NamedValues = list[tuple[str, str]]
 
-_WITH_A_VALUE = {
-    "headers": "-H --header",
-    "form": "-F --form --form-string",
-    "data": "-d --data --data-raw --data-binary --data-ascii --data-urlencode --json",
-    "upload": "-T --upload-file",
-    "method": "-X --request",
-    "url": "--url",
-    "query": "--url-query",
-    "user": "-u --user",
-    "bearer": "--oauth2-bearer",
-    "agent": "-A --user-agent",
-    "cookie": "-b --cookie",
-    "referer": "-e --referer",
-    "proxy": "-x --proxy",
-    "proxy_user": "-U --proxy-user",
-    "ca_cert": "--cacert",
-    "client_cert": "-E --cert",
-    "client_key": "--key",
-    "timeout": "-m --max-time",
-    "unused": "-o --output -w --write-out -D --dump-header --connect-timeout --retry --retry-delay --noproxy",
-}
-_SWITCHES = {
-    "insecure": "-k --insecure",
-    "unused_switch": "-s --silent -S --show-error -v --verbose -i --include -L --location -f --fail --fail-with-body "
-    "-g --globoff -N --no-buffer --compressed --http1.1 --http2 --basic --no-progress-meter",
-}
-_ENCODED_PICTURE = re.compile(
-    r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR)[\w+/=]*(?:\.\.\.)?|\$\([^()]{0,200}base64[^()]{0,200}\)|`[^`\n]{0,200}base64[^`\n]{0,200}`"
-)
 _PICTURE_FIELD = re.compile(r"image|img|photo|picture|b64|base64|^(content|data|file|bytes|inputs?)$", re.IGNORECASE)
 _STAND_IN = re.compile(
     r"\$\{?[A-Za-z_]\w*\}?|\$\(.*\)|%\w+%|<.*>|\{\{?\w+\}?\}|(?i:your[_ -].*)|(?:[A-Z]+_)*(?:KEY|TOKEN)"
@@ -79,7 +50,7 @@ class CurlReading:
 
 def read_curl(text: str, read_file: ReadFile | None = None) -> CurlReading:
     """One line, or for OAuth also the line that gets a token. Raises ValueError, which never quotes a value."""
-    lines = [_options(line) for line in re.split(r"(?m)^[ \t]*(?:\$ )?curl(?:\.exe)?\s", _one_line_each(text))[1:]]
+    lines = curl_commands(text)
     for_tokens = [line for line in lines if any("client_credentials" in part for part in line.data + line.form)]
     queries = [line for line in lines if not any(line is each for each in for_tokens)]
     if len(queries) != 1 or len(for_tokens) > 1:
@@ -88,43 +59,6 @@ def read_curl(text: str, read_file: ReadFile | None = None) -> CurlReading:
     if for_tokens:
         _oauth(for_tokens[0], reading)
     return reading
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError("one of its options is unknown or lacks its value")
-
-
-def _one_line_each(text: str) -> str:
-    joined = re.sub(r"[\\^`][ \t]*\r?\n", " ", text)
-    return _ENCODED_PICTURE.sub(_picture_place, joined)
-
-
-def _picture_place(found: re.Match[str]) -> str:
-    before = found.string[max(found.start() - 1, 0) : found.start()]
-    return found[0] if before.isalnum() or (before == " " and found[0][0] not in "$`") else BASE64
-
-
-def _options(line: str) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
-    for name, flags in _WITH_A_VALUE.items():
-        parser.add_argument(*flags.split(), dest=name, action="append", default=[])
-    for name, flags in _SWITCHES.items():
-        parser.add_argument(*flags.split(), dest=name, action="store_true")
-    if len(line) > 200_000:
-        raise ValueError("it is too long; put BASE64 in the place of the picture")
-    words = shlex.split(re.sub(r"(?<=\s)\$'", "'", line))
-    end = next((place for place, word in enumerate(words) if word in ("|", ">", ";", "&&", "#")), None)
-    options, others = parser.parse_known_args(words[:end])
-    if unknown := [word for word in others if word.startswith("-")]:
-        option = unknown[0].partition("=")[0] if unknown[0].startswith("--") else unknown[0][:2]
-        raise ValueError(f"redloop has no setting for {one_line(option, 40)}; leave it out")
-    if len(addresses := options.url + others) != 1:
-        raise ValueError(f"expected one address, and found {len(addresses)}; check its quotes")
-    if "$" in addresses[0].partition("?")[0]:
-        raise ValueError("its address has a variable; write the address out")
-    options.url = http_url(addresses[0] if "://" in addresses[0] else f"http://{addresses[0]}")
-    return options
 
 
 def _query(line: argparse.Namespace, read_file: ReadFile | None) -> CurlReading:
@@ -189,7 +123,7 @@ def _body(
     if is_json_file:
         if read_file is None or body == "@-":
             raise ValueError("its body is in a file; paste the JSON in the file's place")
-        body = _one_line_each(read_file(body[1:]))
+        body = joined_and_marked(read_file(body[1:]))
     if not body:
         raise ValueError("it sends no picture; expected -F, --data-binary or -d")
     return {"protocol": "template", "template": _template(body)}
