@@ -28,7 +28,7 @@ from redloop_models.supervision import Summary, Supervisor
 from redloop_workers.checkpoints import with_checkpoints
 
 RESULTS = Path(__file__).parent / "results" / "attribution.json"
-SIDE, TRAINING, TESTED = 256, 150, 40
+SIDE, TRAINING = 256, 150
 
 Alteration = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("--other-photos", type=Path, nargs="*", default=[])
     parser.add_argument("--autoencoder", action="store_true", help="with Stable Diffusion's")
     parser.add_argument("--alterations", nargs="+", choices=ALTERATIONS, default=list(ALTERATIONS))
+    parser.add_argument("--tested", type=int, default=40, help="pictures of each source")
     parser.add_argument("--cache", type=Path, required=True)
     options = parser.parse_args()
     classes = {"SD": (options.sd, options.other_sd), "photo": (options.photos, options.other_photos)}
@@ -120,10 +121,13 @@ def main() -> None:
         )
         print("held out", summary, flush=True)
     for label, (own, others) in classes.items():
-        sources[label] = label, read(sorted(own.iterdir())[TRAINING:][:TESTED])
+        sources[label] = label, read(sorted(own.iterdir())[TRAINING:][: options.tested])
         for folder in others:
             paths = sorted(folder.iterdir())
-            sources[f"{label} from {folder.name}"] = label, read(paths[:: max(len(paths) // TESTED, 1)])[:TESTED]
+            sources[f"{label} from {folder.name}"] = (
+                label,
+                read(paths[:: max(len(paths) // options.tested, 1)])[: options.tested],
+            )
     cascade, result = Cascade.load(model), {}
     for name in options.alterations:
         if not (kept := options.cache / f"{name}.json").exists():

@@ -3,8 +3,8 @@
 `messages` marks photos with the three schemes of invisible-watermark, each with a random message. That package is no
 dependency of redloop: install it apart, and put it on PYTHONPATH.
 
-`rings` sets ZoDiac's pictures beside other COCO photos that went through Stable Diffusion's autoencoder, and beside
-the same photos as they were.
+`rings` sets ZoDiac's pictures beside other COCO photos. All are scaled to 512 px and then down to 128, which keeps
+the rings, of ten cycles a picture at most, and little of what Stable Diffusion's decoder leaves.
 """
 
 import argparse
@@ -38,14 +38,25 @@ def messages(photos: list[Path], out: Path) -> None:
         save(Image.fromarray(pixels), out / kind / photo.name)
 
 
+def rings(marked: list[Path], photos: list[Path], out: Path) -> None:
+    for kind, paths in (("ZoDiac", marked), ("clean", photos)):
+        for path in paths:
+            save(Image.open(path).convert("RGB").resize((512, 512)).reduce(4), out / kind / f"{path.stem}.png")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["messages", "rings"])
-    parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("photos", type=Path, nargs="+")
+    parser.add_argument("--marked", type=Path, help="ZoDiac's pictures")
     parser.add_argument("--skip", type=int, default=0, help="so many photos")
     options = parser.parse_args()
-    messages(sorted(options.photos.iterdir())[options.skip :], options.out)
+    photos = [path for folder in options.photos for path in sorted(folder.iterdir())][options.skip :]
+    if options.kind == "messages":
+        messages(photos, options.out)
+    else:
+        rings(sorted(options.marked.iterdir()), photos, options.out)
 
 
 if __name__ == "__main__":

@@ -136,10 +136,11 @@ def jobs(laptop):
     return Jobs(laptop)
 
 
-def train_and_score(jobs, task, images, **options):
+def train_and_score(jobs, task, images, folder, **options):
     model = jobs.run(f"{task}-train", images=images, epochs=1, **options).id
+    write_data_set(folder / "unseen", 1, seed=1)
     for verb in ("predict", "evaluate"):
-        jobs.run(f"{task}-{verb}", images=images, model=model)
+        jobs.run(f"{task}-{verb}", images=jobs.upload(folder / "unseen"), model=model)
 
 
 def test_watermarks(jobs, tmp_path, monkeypatch, gpu):
@@ -148,7 +149,7 @@ def test_watermarks(jobs, tmp_path, monkeypatch, gpu):
     write_data_set(tmp_path / "data", 13)
     shutil.rmtree(tmp_path / "data/train/rows")
     shutil.rmtree(tmp_path / "data/val/rows")
-    train_and_score(jobs, "watermark", jobs.upload(tmp_path / "data"), dual_stream=True)
+    train_and_score(jobs, "watermark", jobs.upload(tmp_path / "data"), tmp_path, dual_stream=True)
 
 
 def test_attribution(jobs, tmp_path, gpu):
@@ -158,7 +159,7 @@ def test_attribution(jobs, tmp_path, gpu):
     torch.save(autoencoder.state_dict(), tmp_path / "rar.bin")
     images = jobs.upload(tmp_path / "data")
     source = {"kind": "rar", "label": "rows", "checkpoint": jobs.upload(tmp_path / "rar.bin")}
-    train_and_score(jobs, "attribution", images, backbone="scratch", autoencoders=[source], photos=images)
+    train_and_score(jobs, "attribution", images, tmp_path, backbone="scratch", autoencoders=[source], photos=images)
 
 
 def test_dag(jobs, detector_file, tmp_path):
