@@ -48,7 +48,7 @@ def test_a_failed_write_to_s3_commits_nothing(bucket):
     gc.collect()
     files = s3fs.S3FileSystem(use_listings_cache=False)
     assert files.find(bucket) == ["redloop/blobs/old"]
-    assert blobs.get("old") == b"whole"
+    assert (blobs.get("old"), blobs.part("old", 1, 3), blobs.part("old", 3, 2**20)) == (b"whole", b"ho", b"le")
     assert not files.list_multipart_uploads("redloop")
 
 

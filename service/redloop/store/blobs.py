@@ -60,7 +60,7 @@ class Blobs:
         return self._files.cat_file(self._path(key))
 
     def part(self, key: str, start: int, stop: int) -> bytes:
-        return self._files.cat_file(self._path(key), start, stop)
+        return self._files.cat_file(self._path(key), start=start, end=stop)
 
     def open(self, key: str) -> BinaryIO:
         return self._files.open(self._path(key), "rb", block_size=2**18)
