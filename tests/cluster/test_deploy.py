@@ -119,7 +119,9 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
         NewTarget(name="mock", url=mock.url, task="task", key=KEY, query_every=0, submit_every=0)
     )
     new = NewCampaign(dataset_id=dataset.id, target_id=target.id, rounds=10, strategy="random")
-    campaign = api.wait(api.create_campaign(new).id)
+    campaign_id = api.create_campaign(new).id
+    wait_for(lambda: api.campaign(campaign_id).state != "running", pause=0.5)
+    campaign = api.campaign(campaign_id)
     assert (campaign.state, len(mock.queries)) == ("finished", 10)
     assert json.loads(api.export(campaign.id, "summary.json"))["score"] == campaign.score < 1
     assert not any("libtorch" in each.path for each in psutil.Process(server.popen.pid).memory_maps())
@@ -137,7 +139,7 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
     assert files.find(f"{bucket}/campaigns")
     api.delete_campaign(campaign.id)
     api.delete_dataset(dataset.id)
-    assert [path.split("/")[2] for path in files.find(bucket)] == ["installation"]
+    assert {path.split("/")[2] for path in files.find(bucket)} == {"calls", "installation"}
 
     server.popen.terminate()
     assert server.popen.wait(60) == 0

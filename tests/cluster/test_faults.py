@@ -50,6 +50,10 @@ class Cluster:
 
         return wait_for(attempt, pause=0.1)
 
+    def ended(self, campaign_id):
+        self.soon(lambda: self.api.campaign(campaign_id).state != "running")
+        return self.api.campaign(campaign_id)
+
     def goes_on(self):
         """Every campaign gets a round further than any that was already crafted."""
         before = self.soon(lambda: {each.id: each.queries for each in self.api.campaigns()})
@@ -134,9 +138,9 @@ def test_no_fault_makes_a_call_early_or_twice_or_loses_a_reply(cluster, mock, tm
 
     answer = cluster.hold_a_query()
     cluster.postgres.stop()
-    stored = len(list(tmp_path.glob("blobs/campaigns/*/replies/[!.]*")))
+    stored = len(list(tmp_path.glob("blobs/calls/*/[!.]*")))
     answer.set()
-    wait_for(lambda: len(list(tmp_path.glob("blobs/campaigns/*/replies/[!.]*"))) > stored)
+    wait_for(lambda: len(list(tmp_path.glob("blobs/calls/*/[!.]*"))) > stored)
     with pytest.raises(ServerError, match="database is out of reach"):
         list(cluster.api.campaigns())
     cluster.postgres.start()
@@ -146,7 +150,7 @@ def test_no_fault_makes_a_call_early_or_twice_or_loses_a_reply(cluster, mock, tm
     for campaign in list(api.campaigns()):
         api.extend(campaign.id, api.pause(campaign.id).queries + 1)
         api.resume(campaign.id)
-    finished = [api.wait(campaign.id) for campaign in api.campaigns()]
+    finished = [cluster.ended(campaign.id) for campaign in api.campaigns()]
     queries = list(api.calls(action="query"))
     assert all(campaign.state == "finished" and campaign.queries == campaign.rounds for campaign in finished)
     assert len(mock.queries) == len(queries) == sum(campaign.rounds for campaign in finished)
@@ -165,7 +169,7 @@ def test_no_fault_makes_a_call_early_or_twice_or_loses_a_reply(cluster, mock, tm
     for blob in tmp_path.glob("blobs/datasets/*/*"):
         if blob.is_file():
             blob.write_bytes(b"rot")
-    crashed = api.wait(api.create_campaign(NewCampaign(dataset_id=doomed, target_id=target.id)).id)
+    crashed = cluster.ended(api.create_campaign(NewCampaign(dataset_id=doomed, target_id=target.id)).id)
     (job,) = api.jobs(campaign_id=crashed.id)
     assert (crashed.state, job.state, job.attempts) == ("paused", "failed", MAX_ATTEMPTS)
     assert job.error in crashed.problem

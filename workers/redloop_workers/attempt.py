@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from redloop.durations import format_duration
+from redloop.errors import one_line
 from redloop.queue import jobs
 from redloop.store import Store
 from redloop.store.tables import Job
@@ -86,4 +87,4 @@ class Attempt:
             except jobs.LeaseLost:
                 raise
             except Exception as error:  # the database may be back before the lease ends
-                log.warning("Job %d missed a heartbeat: %s", self.job.id, error)
+                log.warning("Job %d missed a heartbeat: %s", self.job.id, one_line(error))

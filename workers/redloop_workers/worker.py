@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from sqlalchemy import ColumnElement, or_
 
-from redloop.errors import RedloopError
+from redloop.errors import RedloopError, one_line
 from redloop.queue import jobs
 from redloop.resources import surrogates
 from redloop.schemas.jobs import Lane, kinds_in
@@ -76,7 +76,7 @@ class Worker:
                 else:
                     pause = min(max(_PAUSE_SHARE * (time.monotonic() - worked_at), _SHORTEST_PAUSE), _LONGEST_PAUSE)
             except Exception as error:  # the database is away; the job's lease will bring it back
-                log.warning("Could not work: %s", error)
+                log.warning("Could not work: %s", one_line(error))
                 pause = 1
 
     def work(self, *which: ColumnElement[bool]) -> bool:
@@ -130,7 +130,7 @@ class Worker:
                 jobs.announce(self.store, self.name, self.device, self.only_campaign, self.lane)
                 (self.store.settings.home / "worker-alive").touch()  # for a container's health check
             except Exception as error:
-                log.warning("Could not reach the database: %s", error)
+                log.warning("Could not reach the database: %s", one_line(error))
             self._stopped.wait(self.store.settings.lease / 4)
 
 
