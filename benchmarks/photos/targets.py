@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from timm.data import ImageNetInfo
 from torch import Tensor
 from torchvision.transforms.functional import center_crop, resize
 
+from redloop_models.core import imagenet
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_models.surrogates import load_timm
 
@@ -80,7 +80,7 @@ class Replier:
             return Answers(logits.numpy(), OutputSpace(kind="logits", classes=logits.shape[1]))
         named = (logits > 0 if self._replies == "labels" else ~logits.isnan()).nonzero()[:, 1].tolist()
         self._seen = list(dict.fromkeys([*self._seen, *named]))
-        names = tuple(map(ImageNetInfo().index_to_description, self._seen))
+        names = tuple(map(imagenet.description, self._seen))
         kind = "labels" if self._replies == "labels" else "top-k"
         space = OutputSpace(kind=kind, classes=max(len(names), 2), names=names, complete=False)
         return Answers(logits[:, self._seen].numpy(), space)

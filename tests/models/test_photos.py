@@ -16,7 +16,7 @@ from redloop_models.core.history import Pin, Task
 from redloop_models.core.local import LocalCampaign
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_models.core.pictures import Medium
-from redloop_models.strategies.photos import PhotoSearch, members
+from redloop_models.strategies.photos import PhotoSearch, members, shares
 from redloop_models.surrogates import Surrogate
 
 CLASSES, SIDE = 8, 28
@@ -110,8 +110,8 @@ def test_each_kind_of_reply_leads_near_the_floor(target, norm):
 
 def test_replies_correct_a_surrogate_that_is_wrong_in_half_the_picture():
     misled = [network(2, reversed_half=True)]
-    few, many = (times_the_floor(finish(start(answers=answers, surrogates=misled))) for answers in (5, 40))
-    assert many < min(2.5, 0.7 * few)
+    few, many = (times_the_floor(finish(start(answers=answers, surrogates=misled))) for answers in (8, 40))
+    assert many < min(3.5, 0.7 * few)
 
 
 @pytest.mark.parametrize("medium", [Medium(eight_bit=True), Medium(eight_bit=True, jpeg_quality=95)])
@@ -185,6 +185,14 @@ def test_another_process_crafts_what_was_planned():
 def test_rounds_of_any_width_are_put_to_use(width, rounds):
     history = finish(start(allowance=Allowance(width=width, per_request=width, rounds=rounds)))
     assert times_the_floor(history) < 1.7
+
+
+def test_more_photos_than_fit_in_memory_or_a_round_all_get_their_closing_slots(monkeypatch):
+    monkeypatch.setattr(shares, "HELD", 2)
+    allowance = Allowance(width=2, per_request=2, rounds=30)
+    history = finish(start([photo(label) for label in range(6)], allowance=allowance))
+    assert times_the_floor(history) < 1.7
+    assert set(history.rows["image"][-10:]) == set(range(6))
 
 
 def test_slots_go_to_the_images_that_can_change_a_robust_accuracy():

@@ -7,6 +7,8 @@ import numpy as np
 from redloop_models.core.history import History
 from redloop_models.strategies.spending import aims, deserving, round_size
 
+HELD = 128  # images whose stage is kept in memory, at about 3 MB each
+_AHEAD = 1e6
 _FAVOUR = 0.7  # the power of its distance that an image's slots grow with
 _FEWEST = 5  # answers that it takes to find any image's boundary
 _PACE = 48  # answers after which an image gets one more slot a round
@@ -40,8 +42,13 @@ def shares(history: History) -> np.ndarray:
     return np.maximum(high * worth - spent, least)
 
 
-def allot(history: History, share: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray]:
-    """N each: an image's slots in this round, and the rounds in which it can still expect one, this one included."""
+def allot(
+    history: History, share: np.ndarray, slots: int, *, stages: np.ndarray, served: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """N each: an image's slots in this round, and the rounds in which it can still expect one, this one included.
+
+    `stages` counts each image's stages so far, and `served` is the round of its last slot.
+    """
     allowance, closing = history.allowance, closing_slots(history)
     scarce = round_size(history, allowance.width + 1) > allowance.width
     rounds = math.ceil(history.slots_left / allowance.width) if scarce else math.inf
@@ -50,13 +57,17 @@ def allot(history: History, share: np.ndarray, slots: int) -> tuple[np.ndarray, 
     ending = rounds <= closing or share.max() < closing + 0.5
     urgent = (share > 0) & (ending | unfooled | (history.answers < _FEWEST))
     spare = share if ending else np.where(urgent | (share >= closing + 0.5), np.maximum(share - closing, 0.5), 0)
+    if not ending:  # images whose gradients are in memory finish their stage before others begin
+        spare[np.argsort(np.where(spare > 0, stages, np.inf), kind="stable")[max(HELD, slots) :]] = 0
     # Unless rounds are scarce, each answer is heard before the image's next candidate is made.
-    most = np.inf if scarce else np.minimum(np.ceil(spare), 1 if ending else 1 + history.answers // _PACE)
-    first = urgent * (1e6 + 1e6 * unfooled + 1e6 / (1 + history.answers))
+    paced = np.minimum(np.ceil(spare), 1 if ending else 1 + history.answers // _PACE)
+    most = np.where(spare > 0, np.inf if scarce else paced, 0)
+    # An urgent image's first slot goes before any other, and the longest wait before the shorter.
+    first = urgent * _AHEAD * (1 + history.rounds_spent - served + unfooled * _AHEAD)
     counts = np.zeros(len(share), np.int64)
     for _ in range(min(round_size(history, slots), history.slots_left)):
-        claim = np.where(counts < most, spare / (counts + 0.5) + first * (counts == 0), 0)
-        if not claim.any():
+        claim = np.where(counts < most, spare / (counts + 0.5), -np.inf)
+        if claim.max() < 0:
             break
-        counts[claim.argmax()] += 1
+        counts[(claim + first * (counts == 0)).argmax()] += 1
     return counts, turns

@@ -20,19 +20,18 @@ from redloop_models.strategies.photos.last_resorts import donor_blend, plain_map
 from redloop_models.strategies.photos.lessons import Lessons
 from redloop_models.strategies.photos.members import Member, default_members
 from redloop_models.strategies.photos.search import ImageSearch, Proposal, Stage, example_row, first_length, leading_row
-from redloop_models.strategies.photos.shares import allot, shares
+from redloop_models.strategies.photos.shares import HELD, allot, shares
 from redloop_models.strategies.spending import aims
 
 _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an answer
 _FIRST_PASSES, _MOST_PASSES = 2, 3  # in a stage
 _SHORTEST_STAGE, _LONGEST_STAGE = 6, 16  # answers
 _FRESH = 0.7  # the weight of new gradients, against as many old ones
-_HELD = 128  # images whose stage is kept in memory, at about 3 MB each
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
 
 # Columns of the state's `stages`. Passes are through the committee.
-_NUMBER, _ANSWERS, _PASSES_BEFORE, _PASSES, _FOOLED = range(5)
+_NUMBER, _ANSWERS, _PASSES_BEFORE, _PASSES, _FOOLED, _SERVED = range(6)
 
 
 class PhotoSearch(TorchStrategy):
@@ -43,11 +42,10 @@ class PhotoSearch(TorchStrategy):
     _proposals: dict[tuple[int, int], list[Proposal]]  # by round and image
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
-        stages = state["stages"].numpy().copy() if "stages" in state else np.zeros((len(history.open), 5), np.int64)
+        stages = state["stages"].numpy().copy() if "stages" in state else np.zeros((len(history.open), 6), np.int64)
         share = shares(history)
-        # Images whose gradients are in memory finish their stage before others begin.
-        waiting = np.argsort(np.where(share > 0, stages[:, _NUMBER], np.inf), kind="stable")[max(_HELD, slots) :]
-        counts, turns = allot(history, np.where(np.isin(np.arange(len(share)), waiting), 0, share), slots)
+        counts, turns = allot(history, share, slots, stages=stages[:, _NUMBER], served=stages[:, _SERVED])
+        stages[counts > 0, _SERVED] = history.rounds_spent
         images = np.flatnonzero(counts).tolist()
         lessons = self._lessons(history, state)
         lessons.witness([image for image in images if not stages[image, _NUMBER]][:16])
@@ -109,7 +107,7 @@ class PhotoSearch(TorchStrategy):
             lasts = min(max(_SHORTEST_STAGE, answers // 3), _LONGEST_STAGE) if settled else 2 if not fooled else 1
             if since < lasts or passes < 1:
                 return
-        stage[:] = stage[_NUMBER] + 1, answers, spent, passes, fooled
+        stage[:_SERVED] = stage[_NUMBER] + 1, answers, spent, passes, fooled
 
     def _stage(self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: Lessons) -> Stage:
         if self._history is not history:
@@ -118,7 +116,7 @@ class PhotoSearch(TorchStrategy):
         if stage is None or stage.number != record[_NUMBER]:
             stage = Stage(int(record[_NUMBER]), self._basis(history, image, canvas, record, lessons, stage))
         self._stages[image] = stage
-        if len(self._stages) > max(_HELD, history.allowance.width):
+        if len(self._stages) > max(HELD, history.allowance.width):
             del self._stages[next(iter(self._stages))]
         return stage
 
