@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from redloop.outbox.outcomes import stored_reply
 
+from redloop.outbox.outcomes import stored_reply
 from redloop.settings import Settings
 from redloop.store import Store
 from support.driving import REDLOOP, calls_of, environment, redloop, wait_for

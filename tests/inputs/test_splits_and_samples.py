@@ -16,7 +16,9 @@ from support.inputs import labels_of, levels, write
 STACK = np.stack([levels(number) for number in range(12)])
 
 
-@pytest.mark.parametrize("folders", [("train", "test"), ("Training", "Testing"), ("seg_train/seg_train", "seg_test/seg_test")])
+@pytest.mark.parametrize(
+    "folders", [("train", "test"), ("Training", "Testing"), ("seg_train/seg_train", "seg_test/seg_test")]
+)
 def test_the_test_split_is_read_unless_another_is_asked_for(tmp_path, folders):
     train, test = folders
     write(tmp_path, [f"{train}/cat/1.png", f"{train}/dog/2.png", f"{train}/owl/3.png", f"{test}/owl/1.png"])
@@ -44,7 +46,10 @@ def test_a_class_called_train_inside_the_train_split(tmp_path):
 @pytest.mark.parametrize("places", [("train/metadata.csv", "test/metadata.csv"), ("train.csv", "test.csv")])
 def test_each_split_has_its_own_sheet_for_files_of_the_same_names(tmp_path, places):
     write(tmp_path, ["train/1.png", "train/2.png", "test/1.png", "test/2.png"])
-    write(tmp_path, dict(zip(places, ["file_name,label\n1.png,0\n2.png,1\n", "file,label\n1.png,3\n2.png,2\n"], strict=True)))
+    write(
+        tmp_path,
+        dict(zip(places, ["file_name,label\n1.png,0\n2.png,1\n", "file,label\n1.png,3\n2.png,2\n"], strict=True)),
+    )
     assert read_images(tmp_path).labels == [3, 2]
     assert read_images(tmp_path, split="train").labels == [0, 1]
 
