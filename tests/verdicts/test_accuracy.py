@@ -128,7 +128,8 @@ def test_a_white_box_figure_stands_beside_a_black_box_one_of_the_same_model(mock
     redloop.audit(f"{code}:other", pixels, labels, strategy="white-box", effort=0.05)
     assert black_box().verdict.white_box is None
     white = redloop.audit(f"{code}:same", pixels, labels, strategy="white-box", radius=0.15, effort=0.1)
-    black = black_box()
+    with pytest.warns(match="not asked again"):
+        black = black_box()
     assert black.verdict.robust[0].floor == white.robust_accuracy[0]["accuracy"]
     assert not black.verdict.white_box.beaten
     assert "White box" in black.report

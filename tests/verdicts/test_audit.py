@@ -64,15 +64,17 @@ def test_images_in_any_form_reach_the_model_alike(form, tmp_path):
     }[form]
     result = redloop.audit(Pooled(), images, labels, rounds=1, class_names=list("abcd"))
     assert result.clean_accuracy == 1
+    assert [row["label_name"] for row in result.table] == ["abcd"[label] for label in LABELS]
     assert np.array_equal(result.examples, PIXELS)
 
 
 def test_a_module_is_left_as_it_was():
-    model = torch.nn.Sequential(torch.nn.Dropout(), Pooled(), torch.nn.Linear(4, 4)).train()
+    model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.BatchNorm2d(3), Pooled()).train()
     random_state = torch.get_rng_state()
     assert redloop.audit(model, PIXELS, strategy="white-box", effort=0.05).fooled
     assert all(module.training for module in model.modules())
     assert all(each.requires_grad and each.grad is None for each in model.parameters())
+    assert model[1].num_batches_tracked == 0
     assert torch.equal(torch.get_rng_state(), random_state)
 
 

@@ -58,7 +58,7 @@ def audit(model: Any, images: Any, labels: Any = None, *, progress: bool | None 
     of pictures or a path. `options` are the flags of `redloop run`, such as `rounds=8`, `norm="linf"`,
     `radius="8/255"` or `rate="5/s"`, and `key`. Raises RedloopError on bad input, or if the campaign cannot finish.
     """
-    with _plain_errors(), ExitStack() as held:
+    with _plain_errors(), _own_random_numbers(), ExitStack() as held:
         settings, target, options = _sorted_out(model, options)
         if isinstance(options.get("start_from"), AuditResult):
             options["start_from"] = held.enter_context(_on_disk(options["start_from"]))
@@ -125,11 +125,7 @@ def _run(
             progress = cost is not None and cost.seconds > _LONG_WAIT
         if progress and cost:
             print(describe_cost(cost), flush=True)
-        with (
-            _own_random_numbers(),
-            worker_in_thread(store, campaign_id),
-            Progress() if progress else nullcontext() as shown,
-        ):
+        with worker_in_thread(store, campaign_id), Progress() if progress else nullcontext() as shown:
             interrupted = launching.drive(store, campaign_id, shown.show if shown else lambda _: None)
         webhooks.announce(store, campaign_id)
         if interrupted:

@@ -56,7 +56,12 @@ def write_files(folder: Path, names: list[ExportName], write: Callable[[ExportNa
 
 def image_rows(results: Results) -> list[dict[str, Any]]:
     left_out = {"position", "shape", "best_observation", "override", "overridden_by"}
-    return [image.model_dump(mode="json", exclude=left_out) for image in results.images]
+    names: dict[int | None, str] = dict(enumerate(results.campaign.class_names or []))
+    return [
+        image.model_dump(mode="json", exclude=left_out)
+        | {f"{each}_name": names.get(getattr(image, each)) for each in ("label", "clean_prediction", "prediction")}
+        for image in results.images
+    ]
 
 
 def _submission(results: Results, file: BinaryIO) -> None:
