@@ -2,8 +2,8 @@
 
     python benchmarks/reading.py SCRATCH [CASE ...]
 
-The files are made in SCRATCH the first time, which takes about 1.5 GB. Each case is then read and stored in a process
-of its own, with the files in the page cache, and reports its CPU seconds and its peak memory.
+The files are made in SCRATCH the first time. They take 1 GB, and the photos need 4 GB more while they are stored.
+Each case is read and stored in a process of its own, and reports its CPU seconds and its peak memory.
 """
 
 import argparse
