@@ -20,13 +20,13 @@ MEMBERS = (
 )
 
 
-def committee(ledger: PhotoLedger) -> None:
+def committee(ledger: PhotoLedger, *, start: float = 1, overshoot: float = 1.01) -> None:
     """Sum the members' gradients through random views, and send the sum at a radius that follows the secant.
 
     In L-infinity it sends the sum's signs. With labels only, the radius takes steps that shrink at each turn.
     """
     photo, scores, total = ledger.photo, ledger.clean, torch.zeros_like(ledger.photo)
-    radius, step, was_fooled = 1.0 if ledger.norm == "l2" else 1 / 255, 1.7, None
+    radius, step, was_fooled = start if ledger.norm == "l2" else start / 255, 1.7, None
 
     def candidate() -> Tensor:
         direction = total.sign() if ledger.norm == "linf" else total / total.norm().clamp(min=1e-12)
@@ -43,10 +43,10 @@ def committee(ledger: PhotoLedger) -> None:
             step = max(step**0.7, 1.03) if was_fooled == (margin < 0) else step
             radius, was_fooled = radius / step if margin > 0 else radius * step, margin > 0
         else:
-            radius *= 1.01 * min(max(short / max(short + margin, 1e-9), 0.4), 1.7)
+            radius *= overshoot * min(max(short / max(short + margin, 1e-9), 0.4), 1.7)
 
 
-def gfcs(ledger: PhotoLedger, *, step: float) -> None:
+def gfcs(ledger: PhotoLedger, *, step: float = 1) -> None:
     """Gradient first, coimage second (Lord, Mueller and Bertinetto, ICLR 2022), in L2.
 
     Steps are `step` long at first. They double while the photo resists, and each success shrinks the ball.
