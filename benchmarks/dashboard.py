@@ -3,7 +3,7 @@
     python benchmarks/dashboard.py              # SQLite
     python benchmarks/dashboard.py --postgres   # starts its own
 
-One short campaign runs for real, and the tables are then filled in bulk as if it had gone on: 10,000 rounds of 100
+Two campaigns start for real. The tables are then filled in bulk, as if the first had gone on: 10,000 rounds of 100
 images, each asked in a request of its own, so the audit log has a million calls too. Chromium then opens each page.
 `cpu_ms` is what the API's process spent on that, pictures included, and `idle_cpu_ms` what each update costs after it.
 """
@@ -25,6 +25,8 @@ from sqlalchemy.orm import Session
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from redloop.resources import campaigns
+from redloop.schemas.states import CampaignState
 from redloop.settings import Settings
 from redloop.store import Store
 from redloop.store.tables import Call, Campaign, Image, ImageRound, Job, ObservationRow, Round
@@ -70,7 +72,7 @@ def go_on(session: Session, campaign: Campaign) -> None:
     copy(session, plain(Round), own[Round], rounds, number=lambda n: first + n, score=lambda n: 1.0 / (2 + n))
     copy(session, plain(Job), own[Job], rounds)
     ids = {"id": lambda n: seen + n, "arrival": lambda n: seen + n}
-    copy(session, plain(ObservationRow), own[ObservationRow], slots, **slot, **ids)
+    copy(session, plain(ObservationRow), [*own[ObservationRow], ObservationRow.arrival >= 0], slots, **slot, **ids)
     copy(session, plain(ImageRound), own[ImageRound], slots, **slot)
     copy(session, plain(Call), own[Call], slots, round=slot["round"], sequence=lambda n: -1 - n)
     campaign.rounds = campaign.rounds_spent = campaign.newest_round = ROUNDS
@@ -80,20 +82,23 @@ def go_on(session: Session, campaign: Campaign) -> None:
 def fool_all(session: Session, campaign: Campaign) -> None:
     norms = np.random.default_rng(campaign.id).lognormal(-1, 0.5, IMAGES).tolist()
     found = {"fooled": True, "right": True, "best_observation": 0, "best_round": 1, "prediction": 0, "phase": "refine"}
+    found |= {"clean_prediction": 1}
     rows = [
         found | {"campaign_id": campaign.id, "position": position, "norm": norm, "distance": norm / 14}
         for position, norm in enumerate(norms)
     ]
     session.execute(update(Image), rows)
     campaign.fooled = campaign.right = campaign.clean_answers = IMAGES
-    campaign.distances = sum(norms) / 14
+    campaign.state, campaign.distances = CampaignState.FINISHED, sum(norms) / 14
 
 
 def fill(store: Store, mock: MockTarget) -> None:
     for _ in range(2):
-        settings = {"submit": False, "batch_size": IMAGES, "quota": "2000000/month"}
-        options = {"rounds": 2, "strategy": "lock-and-ram", "radii": [0.25, 0.5]}
-        drive(store, start_campaign(store, mock, images=sample_images(IMAGES), target=settings, **options))
+        settings = {"submit": False, "quota": "2000000/month"}
+        options = {"rounds": ROUNDS, "strategy": "random", "radii": [0.25, 0.5]}
+        started = start_campaign(store, mock, images=sample_images(IMAGES), target=settings, **options)
+        drive(store, started, until=lambda campaign: campaign.answered > 0)
+        campaigns.cancel(store, started)
     with store.write() as session:
         first, second = session.scalars(select(Campaign).order_by(Campaign.id))
         go_on(session, first)

@@ -66,6 +66,10 @@ class Visitor:
     def fact(self, name):
         return self.page.locator(".facts > div", has=self.page.get_by_text(name, exact=True)).locator("dd")
 
+    def too_wide(self):
+        wide = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1).map(part => part.className)"
+        return self.page.locator("html, .table, .card").evaluate_all(wide)
+
     def fill(self, fields):
         for label, value in fields.items():
             control = self.dialog.get_by_label(label, exact=True)

@@ -108,6 +108,8 @@ def test_a_sweep_that_waits_for_the_gate_counts_down(visitor, client, mock, tmp_
     visitor.button("Edit").click()
     visitor.fill({"Query cooldown": "1h"})
     visitor.submit("Save")
+    visitor.button("Check").click()
+    expect(visitor.dialog.get_by_role("button", name="Change its limits")).to_be_visible()
     visitor.open(f"/campaigns/{campaign.id}", "Verdict")
     visitor.menu("More")
     visitor.button("Measure what survives").click()

@@ -22,11 +22,13 @@ def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, option
     )
     visitor.submit("Upload")
 
-    pictures = {"Pictures": str(next(client.files()).id)}
-    for verb, fields in (("train", options), ("evaluate", {})):
+    uploaded = {"Pictures": str(next(client.files()).id)}
+    write_data_set(tmp_path / "unseen", 16, seed=1)
+    unseen = {"Pictures": str(client.upload_file(tmp_path / "unseen").id)}
+    for verb, fields in (("train", uploaded | options), ("evaluate", unseen)):
         visitor.open("/evaluations", "Evaluations")
         visitor.button("Start a job").click()
-        visitor.fill({"Job": f"{task}-{verb}"} | pictures | fields)
+        visitor.fill({"Job": f"{task}-{verb}"} | fields)
         if verb == "evaluate":  # of all the zips, only this task's model is offered
             expect(visitor.dialog.get_by_label("Model").locator("option")).to_have_count(2)
         visitor.submit("Start")
@@ -39,3 +41,21 @@ def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, option
     visitor.submit("Submit")
     visitor.sees("Audit log")
     assert len(mock.tables[0].splitlines()) == 1 + 48
+
+
+@pytest.mark.parametrize(("classes", "shown"), [(24, "Confusion matrix"), (200, "Commonest mistakes")])
+def test_many_long_classes_fit_a_phone(visitor, client, tmp_path, classes, shown):
+    """The job is real, and its result is swapped for one with more classes than a test could train."""
+    names = [f"{number} {'W' * 90}" for number in range(classes)]
+    figures = {"metric": "Accuracy", "score": 0.5, "images": 10, "by_class": dict.fromkeys(names, 0.5)}
+    result = figures | {"classes": names, "confusion": [[1] * classes] * classes}
+    write_data_set(tmp_path / "data", 1)
+    client.upload_dataset(shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data"))
+    path = f"/jobs/{next(client.jobs()).id}"
+    swapped = {"kind": "attribution-train", "result": result}
+    visitor.page.route(f"**/v1{path}", lambda route: route.fulfill(json=route.fetch().json() | swapped))
+    visitor.page.set_viewport_size({"width": 360, "height": 700})
+    visitor.sign_in(at=path)
+    visitor.sees(shown)
+    assert visitor.too_wide() == []
+    visitor.page.unroute_all(behavior="wait")

@@ -1,5 +1,6 @@
 """Each page, on campaigns whose every name is hostile."""
 
+import shutil
 import zipfile
 
 import httpx
@@ -48,6 +49,14 @@ def start(client, target, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def surrogate_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("surrogate") / "trained.safetensors"
+    images = map(torch.from_numpy, sample_images())
+    path.write_bytes(train_native(*images, architecture="resnet8", epochs=1, device="cpu"))
+    return path
+
+
+@pytest.fixture(scope="module")
 def campaign(start):
     return start(LONG, rounds=8)
 
@@ -89,8 +98,7 @@ def test_names_stay_text_and_every_page_fits(visitor, pages, width):
     for path, heading in pages.items():
         visitor.open(path, heading)
         assert visitor.page.locator("img[src=x]").count() == 0
-        too_wide = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1).map(part => part.className)"
-        assert visitor.page.locator("html, .table, .card").evaluate_all(too_wide) == [], path
+        assert visitor.too_wide() == [], path
         if MARKUP in visitor.main.inner_text():
             named.append(path)
     assert set(named) >= {*list(pages)[:3], "/datasets", "/targets", "/jobs/1"}
@@ -172,17 +180,22 @@ def test_an_image_is_locked_overridden_and_unlocked(visitor, client, campaign):
     assert override() == {"phase": "refine", "epsilon": 0.25}
 
 
-def test_unlock_holds_against_the_strategys_own_lock(visitor, client, start, tmp_path):
+def test_unlock_holds_against_the_strategys_own_lock(visitor, client, start, surrogate_file, tmp_path):
     pixels, labels = sample_images(12)
     np.savez(tmp_path / "numbered.npz", images=pixels, labels=labels)
     dataset = client.upload_dataset(tmp_path / "numbered.npz")
-    locking = start("Locking", rounds=40, strategy="lock-and-ram", dataset_id=dataset.id)
+    options = {
+        "strategy": "lock-and-ram",
+        "eight_bit": True,
+        "surrogate_ids": [client.add_surrogate(surrogate_file).id],
+    }
+    locking = start("Locking", rounds=32, dataset_id=dataset.id, **options)
     position = next(client.images(locking.id, phase="locked", fooled=True)).position
     visitor.sign_in(at=f"/campaigns/{locking.id}/images/{position}")
     expect(visitor.fact("Locked by")).to_have_text("The lock-and-ram strategy")
     visitor.button("Unlock").click()
     expect(visitor.button("Lock")).to_be_visible()
-    client.extend(locking.id, 44)
+    client.extend(locking.id, 34)
     assert client.wait(locking.id).rounds_spent > locking.rounds_spent
     assert list(client.images(locking.id))[position].phase == "refine"
 
@@ -338,11 +351,8 @@ def test_a_goal_is_a_name_a_number_or_one_for_each_image(visitor, client, campai
     assert client.campaign(int(visitor.page.url.rpartition("/")[2])).options.goal == goal
 
 
-def test_an_uploaded_surrogate_joins_a_campaign(visitor, client, campaign, tmp_path):
-    path = tmp_path / "small.safetensors"
-    path.write_bytes(
-        train_native(*map(torch.from_numpy, sample_images()), architecture="resnet8", epochs=1, device="cpu")
-    )
+def test_an_uploaded_surrogate_joins_a_campaign(visitor, client, campaign, surrogate_file, tmp_path):
+    path = shutil.copy(surrogate_file, tmp_path / "small.safetensors")
     visitor.sign_in(at="/surrogates")
     visitor.button("Upload a file").click()
     visitor.dialog.get_by_label("File", exact=True).set_input_files(path)

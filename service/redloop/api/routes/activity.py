@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from sqlalchemy import exists, select
+from sqlalchemy import exists, select, union_all
 
 from redloop.api.parameters import OPERATOR, Actor, FilterId, Paged, PathId, TheStore, matching
 from redloop.api.uploads import BINARY
@@ -77,6 +77,10 @@ def list_calls(
         exists().where(Campaign.id == Call.campaign_id).label("campaign_exists"),
         select(Target.name).where(Target.id == Call.target_id).scalar_subquery().label("target_name"),
     )
+    if campaign_id and not action:  # the index has a campaign's calls in order for each action, and not over all
+        newest = ids.order_by(Call.id.desc()).limit(pager.offset + pager.limit)
+        of_each = [select(newest.where(Call.action == each).subquery()) for each in Action]
+        query = select(*query.selected_columns).where(Call.id.in_(union_all(*of_each)))
     return pager.page(query.order_by(Call.id.desc()), LoggedCall.model_validate, counting=ids)
 
 

@@ -10,6 +10,8 @@ import { ApiError } from "./api.js";
 import { can } from "./session.js";
 
 const RELOAD_SECONDS = 2;
+// A page that is slow to load is fetched less often, so that it never keeps the server busy.
+const [REST_PER_SECOND, LONGEST_REST] = [4, 10];
 const TICK_MS = 500;
 
 let reloadCurrent = async () => {};
@@ -22,7 +24,7 @@ export function follow(route, previous, show) {
   const allowed = can(page.role ?? "viewer");
   // Within one kind of page, the old content stays until the new has come, so a filter or an arrow key never flickers.
   let shown = previous?.route.page === page ? previous.shown : null;
-  let [error, newest, pending, settledAt, stopped] = [null, 0, false, 0, false];
+  let [error, newest, pending, settledAt, rest, stopped] = [null, 0, false, 0, RELOAD_SECONDS, false];
   const secondsSince = (moment) => (performance.now() - moment) / 1000;
   const isFinal = () => error?.status >= 400 && error.status < 500 && ![408, 429].includes(error.status);
 
@@ -35,7 +37,7 @@ export function follow(route, previous, show) {
   }
 
   async function reload() {
-    const mine = ++newest;
+    const [mine, startedAt] = [++newest, performance.now()];
     let data, failure;
     pending = true;
     try {
@@ -46,13 +48,14 @@ export function follow(route, previous, show) {
     }
     if (stopped || mine !== newest) return;
     [error, pending, settledAt] = [failure, false, performance.now()];
+    rest = Math.min(Math.max(RELOAD_SECONDS, REST_PER_SECOND * secondsSince(startedAt)), LONGEST_REST);
     if (!failure) shown = { data, route, at: settledAt };
     draw();
   }
 
   function tick() {
     if (document.hidden || !allowed || isFinal()) return;
-    if (!pending && secondsSince(settledAt) >= RELOAD_SECONDS) reload();
+    if (!pending && secondsSince(settledAt) >= rest) reload();
     draw();
   }
 

@@ -9,12 +9,13 @@ import { button } from "../parts/actions.js";
 import { badge, card, clipped, facts, link, linkButton, notes } from "../parts/blocks.js";
 import { showDialog, showForm } from "../parts/dialog.js";
 import { thumbnail } from "../parts/pictures.js";
-import { notice } from "../parts/states.js";
+import { notice, problemNotice } from "../parts/states.js";
 import { newCampaign } from "./campaign.js";
 import { datasetField, readyItems } from "./inputs.js";
 import { editTarget } from "./target.js";
 
 const MOST_CLASSES = 12;
+const NOTABLE_WAIT = 3; // seconds
 
 const sent = ({ method, url, content_type, size, body, pictures }) =>
   card(
@@ -85,14 +86,21 @@ export async function checkTarget({ id }, datasetId) {
   if (!datasets.length) {
     return showDialog(title, h("p", "A check sends clean images. ", link("/datasets", "Upload some"), " first."));
   }
-  const wait = target.gate.opens_in >= 1 ? ` The next may leave in ${duration(target.gate.opens_in)}.` : "";
+  const limits = () => editTarget(target, { then: (changed) => checkTarget(changed, datasetId) });
+  const wait =
+    target.gate.opens_in >= NOTABLE_WAIT &&
+    problemNotice(
+      "warn",
+      `By this target's limits, the next query may leave in ${duration(Math.round(target.gate.opens_in))}`,
+      can("admin") && button("Change its limits", limits),
+    );
   return showForm({
     title,
     intro:
       "This sends clean images and explains the reply. It spends one query, or up to five where each holds " +
-      `one picture and the limits are ample.${wait}`,
+      "one picture and the limits are ample.",
     verb: "Check",
-    fields: () => datasetField(datasets, { wide: true, value: datasetId }),
+    fields: () => [wait && h("div.wide", wait), datasetField(datasets, { wide: true, value: datasetId })],
     submit: async (wanted) => showResult(target, wanted.dataset_id, await post(`/targets/${id}/check`, wanted)),
   });
 }

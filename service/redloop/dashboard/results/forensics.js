@@ -11,12 +11,16 @@ import { loadVerdicts, verdictGrid } from "../parts/verdict-grid.js";
 
 const isTraining = (job) => job.kind.endsWith("-train");
 
-const headline = (job, { metric, score, interval, auc, images, unreadable }) =>
+const headline = (job, { metric, score, interval, auc, images, unreadable, seen_in_training: seen }) =>
   h(
     "dl.stats",
     metric && stat(metric, figure(score), interval && `From ${interval.map(figure).join(" to ")}`),
     auc !== undefined && stat("Area under the ROC", figure(auc)),
-    stat("Images", count(images), isTraining(job) && "Held out from training"),
+    stat(
+      "Images",
+      count(images),
+      isTraining(job) ? "Held out from training" : seen > 0 && `${count(seen)} left out, as seen in training`,
+    ),
     !isTraining(job) && stat("Unreadable", count(unreadable), unreadable > 0 && "Not scored; they come first below"),
   );
 
@@ -24,7 +28,11 @@ function byClass({ by_class, by_stage = {} }) {
   const rates = (each) => (each.tpr === undefined ? percent(each) : `${percent(each.tpr)}, ${percent(each.fpr)} false`);
   const caught = Object.entries(by_class).map(([name, each]) => [name, rates(each)]);
   const stages = Object.entries(by_stage).map(([stage, images]) => [`Decided by ${stage}`, count(images)]);
-  return card("By class", "The share of each that is caught", facts(Object.fromEntries([...caught, ...stages])));
+  return card(
+    "By class",
+    "The share of each that is caught",
+    h("div.scrolling", facts(Object.fromEntries([...caught, ...stages]))),
+  );
 }
 
 export const forensicsResult = {
