@@ -10,7 +10,7 @@ import torch
 
 from redloop.client import NewCampaign, NewTarget
 from redloop.resources import surrogates
-from redloop.schemas.jobs import KINDS, Lane
+from redloop.schemas.jobs import KINDS, JobLane
 from redloop.store.tables import Campaign, Job
 from redloop_workers.tasks import load_surrogate
 from redloop_workers.worker import Worker
@@ -93,7 +93,7 @@ def test_only_a_commands_own_worker_takes_a_campaign_with_a_surrogate_in_code(st
         session.get(Campaign, campaign_id).surrogate_ids = [local]
         session.add(Job(kind="plan", payload={}, campaign_id=campaign_id))
     assert not Worker(store).work()
-    assert not Worker(store, lane=Lane.ROUNDS).work()
+    assert not Worker(store, lane=JobLane.ROUNDS).work()
     assert Worker(store, only_campaign=campaign_id).work()
 
 

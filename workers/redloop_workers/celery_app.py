@@ -1,7 +1,7 @@
 """A Celery consumer for one worker. Jobs run in its own process, which keeps its models warm."""
 
 from redloop.queue.broker import TASK, make_celery, queue_of
-from redloop.schemas.jobs import Lane
+from redloop.schemas.jobs import JobLane
 from redloop.store.tables import Job
 from redloop_workers.worker import Worker
 
@@ -15,7 +15,7 @@ def consume(worker: Worker) -> None:
     # The controller, unlike Celery's command, leaves signals to us: SIGTERM must hand the job back, not wait for it.
     app.WorkController(
         hostname=worker.name,
-        queues=[queue_of(lane) for lane in Lane if worker.lane in (None, lane)],
+        queues=[queue_of(lane) for lane in JobLane if worker.lane in (None, lane)],
         pool_cls="solo",
         concurrency=1,
         without_gossip=True,

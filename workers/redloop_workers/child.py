@@ -34,15 +34,15 @@ class Child:
 
     def work(self, lane: str | None, only_campaign: int | None, celery: bool) -> None:
         # Imported now that the pulse runs, since a slow start is no freeze.
-        from redloop.schemas.jobs import Lane
+        from redloop.schemas.jobs import JobLane
         from redloop.settings import Settings
         from redloop.store import Store
         from redloop_workers.worker import Worker
 
-        own_lane = Lane(lane) if lane else None
+        own_lane = JobLane(lane) if lane else None
         worker = Worker(Store(Settings()), only_campaign=only_campaign, lane=own_lane, when_unfit=self._give_up)
         self._worker = worker
-        if own_lane == Lane.ROUNDS:
+        if own_lane == JobLane.ROUNDS:
             worker.check_device()
         worker.start()
         if celery:

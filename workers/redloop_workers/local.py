@@ -11,7 +11,7 @@ from typing import IO, Self
 
 from redloop.errors import RedloopError
 from redloop.queue import jobs
-from redloop.schemas.jobs import Lane, kinds_in
+from redloop.schemas.jobs import JobLane, kinds_in
 from redloop.settings import Settings
 from redloop.store import Store
 from redloop.store.tables import Job
@@ -33,7 +33,7 @@ class LocalWorker:
         settings: Settings,
         *,
         only_campaign: int | None = None,
-        lane: Lane | None = None,
+        lane: JobLane | None = None,
         celery: bool = False,
         variables: Mapping[str, str] = {},
     ) -> None:
@@ -106,8 +106,10 @@ class LocalWorker:
 def worker_for_each_lane(store: Store) -> Iterator[Callable[[], None]]:
     """Yields the step that keeps them alive. That of rounds starts at once, and the others with their first job."""
     with ExitStack() as running:
-        workers = [running.enter_context(LocalWorker(store.settings, lane=Lane.ROUNDS))]
-        unstarted = {lane: jobs.any_queued(store, Job.kind.in_(kinds_in(lane))) for lane in set(Lane) - {Lane.ROUNDS}}
+        workers = [running.enter_context(LocalWorker(store.settings, lane=JobLane.ROUNDS))]
+        unstarted = {
+            lane: jobs.any_queued(store, Job.kind.in_(kinds_in(lane))) for lane in set(JobLane) - {JobLane.ROUNDS}
+        }
         looked_at = 0.0
 
         def keep_alive() -> None:

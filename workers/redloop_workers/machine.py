@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from redloop.errors import BadInput
 from redloop.queue.broker import make_celery
-from redloop.schemas.jobs import Lane
+from redloop.schemas.jobs import JobLane
 from redloop.settings import Settings
 from redloop.store import Store
 from redloop_workers.local import LocalWorker
@@ -17,7 +17,7 @@ from redloop_workers.local import LocalWorker
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def run_workers(settings: Settings, lanes: Collection[Lane], idle_seconds: float | None) -> None:
+def run_workers(settings: Settings, lanes: Collection[JobLane], idle_seconds: float | None) -> None:
     """Until a KeyboardInterrupt, or until none has had a job for `idle_seconds`."""
     make_celery(settings)  # so that wrong settings stop the start
     Store(settings).engine.dispose()
@@ -26,7 +26,7 @@ def run_workers(settings: Settings, lanes: Collection[Lane], idle_seconds: float
     workers = [
         LocalWorker(settings, lane=lane, celery=True, variables={_VISIBLE: gpu})
         for lane in lanes
-        for gpu in (gpus if gpus and lane != Lane.INPUTS else [""])
+        for gpu in (gpus if gpus and lane != JobLane.INPUTS else [""])
     ]
     with suppress(KeyboardInterrupt), ExitStack() as running:
         for worker in workers:

@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, or_
 from redloop.errors import RedloopError, one_line
 from redloop.queue import jobs
 from redloop.resources import surrogates
-from redloop.schemas.jobs import Lane, kinds_in
+from redloop.schemas.jobs import JobLane, kinds_in
 from redloop.store import Store
 from redloop.store.tables import Campaign, Dataset, Job
 from redloop_workers.attempt import Attempt
@@ -39,7 +39,7 @@ class Worker:
         store: Store,
         *,
         only_campaign: int | None = None,
-        lane: Lane | None = None,
+        lane: JobLane | None = None,
         when_unfit: Callable[[str], None] = log.warning,
     ) -> None:
         self.store, self.only_campaign, self.lane, self._when_unfit = store, only_campaign, lane, when_unfit
@@ -106,7 +106,7 @@ class Worker:
             self._when_unfit(f"its GPU has failed: {problem}")
             return
         self.device = devices.device_name()
-        if self.lane == Lane.EVALUATIONS:
+        if self.lane == JobLane.EVALUATIONS:
             devices.release_memory()  # for the rounds, which share the GPU
 
     def _claim(self, *which: ColumnElement[bool]) -> Job | None:

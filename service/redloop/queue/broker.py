@@ -7,7 +7,7 @@ from sqlalchemy import and_, or_, select, update
 
 from redloop.errors import BadInput
 from redloop.queue import jobs
-from redloop.schemas.jobs import KINDS, Lane, kinds_in
+from redloop.schemas.jobs import KINDS, JobLane, kinds_in
 from redloop.schemas.states import JobState
 from redloop.settings import Settings
 from redloop.store import Store
@@ -18,7 +18,7 @@ TASK = "redloop.work"
 _REMIND_SECONDS = 3
 
 
-def queue_of(lane: Lane) -> str:
+def queue_of(lane: JobLane) -> str:
     return f"redloop-{lane}"
 
 
@@ -52,7 +52,7 @@ class Dispatcher:
     def __init__(self, store: Store) -> None:
         self._store, self._celery = store, make_celery(store.settings)
         busy = select(Job.id).where(Job.state == JobState.RUNNING, Job.worker == Worker.name).correlate(Worker).exists()
-        in_its_lane = or_(*(and_(Worker.lane == lane, Job.kind.in_(kinds_in(lane))) for lane in Lane))
+        in_its_lane = or_(*(and_(Worker.lane == lane, Job.kind.in_(kinds_in(lane))) for lane in JobLane))
         idle = select(Worker.name).where(jobs.alive(self._store), in_its_lane, ~busy).correlate(Job).exists()
         unheard = or_(Job.dispatched_at.is_(None), and_(Job.dispatched_at < now() - _REMIND_SECONDS, idle))
         self._due = (

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, and_, delete, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from redloop.errors import one_line
-from redloop.schemas.jobs import Lane
+from redloop.schemas.jobs import JobLane
 from redloop.schemas.states import JobState
 from redloop.store import Store
 from redloop.store.clock import now
@@ -116,7 +116,7 @@ def reap(store: Store) -> None:
             _give_up_attempt(job, f"worker {job.worker} died or froze, perhaps for lack of memory", retry=True)
 
 
-def announce(store: Store, name: str, device: str, only_campaign: int | None, lane: Lane | None = None) -> None:
+def announce(store: Store, name: str, device: str, only_campaign: int | None, lane: JobLane | None = None) -> None:
     with store.write() as session:
         session.execute(delete(Worker).where(Worker.seen_at < now() - 86400))
         session.merge(Worker(name=name, device=device, only_campaign=only_campaign, lane=lane, seen_at=now()))
@@ -133,7 +133,7 @@ def alive(store: Store) -> ColumnElement[bool]:
 
 def workers_for_rounds(store: Store, campaign_id: int) -> int:
     """How many live workers could take a share of this campaign's round."""
-    general = and_(Worker.only_campaign.is_(None), or_(Worker.lane.is_(None), Worker.lane == Lane.ROUNDS))
+    general = and_(Worker.only_campaign.is_(None), or_(Worker.lane.is_(None), Worker.lane == JobLane.ROUNDS))
     able = select(func.count()).where(alive(store), or_(general, Worker.only_campaign == campaign_id))
     with store.read() as session:
         return session.execute(able).scalar_one()

@@ -17,7 +17,7 @@ from redloop.schemas.forensics import AttributionTraining, Scoring, WatermarkTra
 from redloop.schemas.holds import Holds
 
 
-class Lane(StrEnum):
+class JobLane(StrEnum):
     """Each lane has worker processes of its own, so a job never waits for one of another lane."""
 
     ROUNDS = "rounds"
@@ -28,25 +28,25 @@ class Lane(StrEnum):
 @dataclass(frozen=True)
 class JobKind:
     handler: str  # module:function, from an Attempt to None
-    lane: Lane
+    lane: JobLane
     options: type[BaseModel] | None = None  # none for a job that only the service starts
     title: str = ""  # for a kind that is offered in the dashboard's list
     takes: Mapping[str, Sequence[Holds]] = field(default_factory=dict)  # for each option that is a file's id
 
 
 def _evaluation(title: str, task: str, options: type[BaseModel], **takes: Sequence[Holds]) -> JobKind:
-    return JobKind(f"redloop_workers.tasks.{task}:run", Lane.EVALUATIONS, options, title, takes)
+    return JobKind(f"redloop_workers.tasks.{task}:run", JobLane.EVALUATIONS, options, title, takes)
 
 
 _PICTURES = [Holds.PICTURES]
 _WEIGHTS = [Holds.TORCH, Holds.WEIGHTS]
 
 KINDS = {
-    "plan": JobKind("redloop_workers.tasks.rounds:plan", Lane.ROUNDS),
-    "craft": JobKind("redloop_workers.tasks.rounds:craft", Lane.ROUNDS),
-    "assemble": JobKind("redloop_workers.tasks.rounds:assemble", Lane.ROUNDS),
-    "read-images": JobKind("redloop_workers.tasks.read_images:run", Lane.INPUTS),
-    "load-surrogate": JobKind("redloop_workers.tasks.load_surrogate:run", Lane.INPUTS),
+    "plan": JobKind("redloop_workers.tasks.rounds:plan", JobLane.ROUNDS),
+    "craft": JobKind("redloop_workers.tasks.rounds:craft", JobLane.ROUNDS),
+    "assemble": JobKind("redloop_workers.tasks.rounds:assemble", JobLane.ROUNDS),
+    "read-images": JobKind("redloop_workers.tasks.read_images:run", JobLane.INPUTS),
+    "load-surrogate": JobKind("redloop_workers.tasks.load_surrogate:run", JobLane.INPUTS),
     "watermark-train": _evaluation("Watermarks: train", "watermark_train", WatermarkTraining, images=_PICTURES),
     "watermark-evaluate": _evaluation(
         "Watermarks: evaluate", "scoring", Scoring, images=_PICTURES, model=[Holds.WATERMARK_MODEL]
@@ -92,7 +92,7 @@ KINDS = {
         sheets=[Holds.SHEETS],
         model=[Holds.SURROGATE],
     ),
-    "survival-campaign": JobKind("redloop_workers.tasks.survival_campaign:run", Lane.EVALUATIONS, SurvivalCampaign),
+    "survival-campaign": JobKind("redloop_workers.tasks.survival_campaign:run", JobLane.EVALUATIONS, SurvivalCampaign),
 }
 
 
@@ -108,7 +108,7 @@ def schema_of(name: str) -> dict[str, Any]:
     return schema
 
 
-def kinds_in(lane: Lane) -> list[str]:
+def kinds_in(lane: JobLane) -> list[str]:
     return [name for name, kind in KINDS.items() if kind.lane == lane]
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, Field
 
 from redloop.schemas.fields import Name, RequestModel, ResponseModel
-from redloop.schemas.jobs import Lane
+from redloop.schemas.jobs import JobLane
 from redloop.schemas.states import JobState, Role
 
 Item = TypeVar("Item")
@@ -68,7 +68,7 @@ class JobKindView(BaseModel):
 
 class WorkerView(ResponseModel):
     name: str
-    lane: Lane | None = Field(description="Null for one that takes jobs of any lane")
+    lane: JobLane | None = Field(description="Null for one that takes jobs of any lane")
     device: str
     alive: bool
     job_id: int | None

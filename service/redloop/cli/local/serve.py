@@ -14,7 +14,7 @@ from redloop.durations import parse_duration
 from redloop.errors import BadInput
 from redloop.resources import tokens, webhooks
 from redloop.rounds.scheduler import Scheduler
-from redloop.schemas.jobs import Lane
+from redloop.schemas.jobs import JobLane
 from redloop.settings import Settings
 from redloop.store import Store
 from redloop_workers.local import worker_for_each_lane
@@ -65,7 +65,7 @@ def serve(
 
 def worker(
     exit_when_idle: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 20m; for batch systems")] = None,
-    lane: Annotated[list[Lane] | None, typer.Option(help="Take only these jobs. Repeatable. Default: all")] = None,
+    lane: Annotated[list[JobLane] | None, typer.Option(help="Take only these jobs. Repeatable. Default: all")] = None,
 ) -> None:
     """Start this machine's Celery workers: a process for each lane of jobs, on each GPU."""
     try:
@@ -75,7 +75,7 @@ def worker(
     _require_celery()
     from redloop_workers.machine import run_workers
 
-    run_workers(Settings(), [each for each in Lane if not lane or each in lane], idle_seconds)
+    run_workers(Settings(), [each for each in JobLane if not lane or each in lane], idle_seconds)
 
 
 def migrate() -> None:
