@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from redloop.api import make_app
+from redloop.cli import app
 from redloop.resources import datasets
 from redloop_models.images import ImageSet
+from redloop_workers.model_server import serving
 from support.driving import start_campaign
 from support.endpoint import Endpoint, self_signed, top_three
 from support.target import sample_images
@@ -148,3 +152,20 @@ def test_the_schema_says_which_protocol_has_each_setting(admin):
     assert set(schema["x-protocols"]) == set(fields["protocol"]["enum"])
     assert (fields["form"]["x-protocols"], "x-protocols" in fields["rate"]) == (["upload"], False)
     assert [name for name, field in fields.items() if "description" not in field] == ["name"]
+
+
+def test_the_commands_add_change_and_reopen_a_servers_target(laptop, admin, monkeypatch):
+    def command(*words, **more):
+        return CliRunner().invoke(app, ["target", *words], catch_exceptions=False, **more).stdout
+
+    with serving(make_app(laptop)) as url:
+        monkeypatch.setenv("REDLOOP_SERVER", url)
+        monkeypatch.setenv("REDLOOP_TOKEN", admin.headers["Authorization"].removeprefix("Bearer "))
+        line = "curl 127.0.0.1:1 -F file=@a.png -H 'X-API-Key: k' -H 'A: 1'"
+        assert command("add", "t", "--curl", "-", "--quota", "9/day", "--classes", "3", input=line) == "1\n"
+        command("change", "1", "--rate", "2/s", "--form", "a=b", "--form", "c=d", "--unset", "quota")
+        assert "may leave in 0s" in command("reopen", "1")
+    target = admin.get("targets/1").json()
+    expected = {"rate": "2/s", "quota": None, "form": ["a=b", "c=d"], "classes": 3, "headers": ["A: {hidden:1}"]}
+    assert target["has_key"]
+    assert {name: target["spec"][name] for name in expected} == expected

@@ -73,6 +73,6 @@ def test_check_explains_what_came_back(check, mock):
 
 def test_check_passes_the_gate_and_is_audited(check, laptop, mock):
     check(query_every="15m")
-    with pytest.raises(GateShut, match="cooldown"):
+    with pytest.raises(GateShut, match="allow no call"):
         check()
     assert len(mock.queries) == len(calls_of(laptop)) == 1
