@@ -5,12 +5,11 @@
 
 Two campaigns start for real. The tables are then filled in bulk, as if the first had gone on: 10,000 rounds of 100
 images, each asked in a request of its own, so the audit log has a million calls too. Chromium then opens each page.
-`cpu_ms` is what the API's process spent on that, pictures included, and `idle_cpu_ms` what each update costs after it.
+`cpu_ms` is what the API's process spent until the pictures in view had come too.
 """
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 import time
@@ -36,20 +35,21 @@ from support.servers import Postgres, program
 from support.service import ADMIN_TOKEN, Server
 from support.target import MockTarget, sample_images
 
-IMAGES, ROUNDS, WIDTH, REPEATS = 10_000, 10_000, 100, 3
+IMAGES, ROUNDS, WIDTH = 10_000, 10_000, 100
 PAGES = {
     "campaigns": ("/", "tbody tr"),
     "campaign": ("/campaigns/1", ".tile"),
     "campaign, by name, last page": ("/campaigns/1?sort=name&page=209", ".tile"),
     "campaign, searched, by change": ("/campaigns/1?search=Image+5&sort=-l2", ".tile"),
     "image": ("/campaigns/1/images/5000?sort=l2", ".logits"),
-    "compare": ("/compare?first=1&second=2", ".verdict"),
+    "compare, its paired result": ("/compare?first=1&second=2", ".verdict"),
     "data set": ("/datasets/1", ".tile"),
     "target": ("/targets/1", ".facts"),
     "jobs": ("/jobs", "tbody tr"),
     "audit log": ("/audit", "tbody tr"),
     "audit log of a campaign": ("/audit?campaign_id=1", "tbody tr"),
-    "audit log, failures": ("/audit?outcome=failed", ".empty"),
+    "audit log, failures": ("/audit?outcome=failed", ".filters ~ .empty"),
+    "compare, its curves": ("/compare?first=1&second=2", ".plot"),  # last, as its pairing runs on behind
 }
 
 
@@ -115,22 +115,14 @@ def time_page(page: Page, api: psutil.Process, address: str, shown: str) -> dict
     def spent() -> float:
         return sum(api.cpu_times()[:2])
 
-    waits, costs = [], []
-    for _ in range(REPEATS):
-        page.goto("./#/nowhere")
-        page.get_by_role("heading", name="Not found").wait_for()
-        before, started = spent(), time.perf_counter()
-        page.goto(f"./#{address}")
-        page.wait_for_function(
-            "([shown]) => !!document.querySelector(shown) && !/no page/.test(app.textContent)", arg=[shown]
-        )
-        waits.append(time.perf_counter() - started)
-        page.wait_for_timeout(1000)
-        costs.append(spent() - before)
-    before = spent()
-    page.wait_for_timeout(5000)
-    figures = {"shown_ms": statistics.median(waits), "cpu_ms": max(costs), "idle_cpu_ms": (spent() - before) / 2}
-    return {name: round(1000 * seconds) for name, seconds in figures.items()}
+    page.goto("./#/nowhere")
+    page.get_by_role("heading", name="Not found").wait_for()
+    before, started = spent(), time.perf_counter()
+    page.goto(f"./#{address}")
+    page.locator(shown).first.wait_for()
+    wait = time.perf_counter() - started
+    page.wait_for_function("() => [...document.images].every(each => each.complete || each.y > innerHeight)")
+    return {"shown_ms": round(1000 * wait), "cpu_ms": round(1000 * (spent() - before))}
 
 
 def main() -> None:

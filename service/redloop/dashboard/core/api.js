@@ -45,12 +45,6 @@ export const send = (method, path, { query, ...rest } = {}) => fetchJson(apiUrl(
 export const get = (path, query) => send("GET", path, { query, signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
 export const post = (path, json) => send("POST", path, { json });
 
-/** For `.catch`: a refusal that a page explains in place is a result like any other. */
-export function refusal(error) {
-  if (![409, 422].includes(error.status)) throw error;
-  return { refused: error.message };
-}
-
 /** Every item of a paged list. */
 export async function getAll(path, query) {
   const items = [];

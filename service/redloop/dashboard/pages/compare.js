@@ -1,4 +1,4 @@
-import { apiUrl, get, getAll, refusal } from "../core/api.js";
+import { apiUrl, get, getAll } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, figure, imageName, percent, plural } from "../core/format.js";
 import { hrefWith } from "../core/router.js";
@@ -78,24 +78,35 @@ function changedImages({ changed = [], changed_count: all }, { query }) {
   );
 }
 
-async function loadPair(query, previous) {
-  const pair = await Promise.all([query.first, query.second].map((id) => get(`/campaigns/${Number(id)}`)));
-  const stamp = [...pair.map(stampOf), query.different_attacks].join();
-  if (stamp === previous?.stamp) return { ...previous, pair };
-  const [charts, paired] = await Promise.all([
-    get(`/campaigns/${pair[0].id}/charts`, { versus: pair[1].id }),
-    get(pairPath(query), { different_attacks: query.different_attacks }).catch(refusal),
-  ]);
-  return { pair, stamp, charts, paired };
+/** Pairing thousands of images takes seconds, so the page does not wait for it. One request is out at a time. */
+function pairImages(query, stamp, earlier) {
+  if (earlier?.isOut || earlier?.stamp === stamp) return earlier;
+  const pairing = { stamp, isOut: true, result: earlier?.result };
+  get(pairPath(query), { different_attacks: query.different_attacks }).then(
+    (result) => Object.assign(pairing, { isOut: false, result }),
+    ({ status, message }) =>
+      Object.assign(pairing, { isOut: false, result: { refused: message }, stamp: status === 409 && stamp }),
+  );
+  return pairing;
 }
 
-function comparison({ pair, charts, paired }, route) {
+async function loadPair(query, previous) {
+  const address = JSON.stringify(query);
+  const kept = previous?.address === address ? previous : {};
+  const pair = await Promise.all([query.first, query.second].map((id) => get(`/campaigns/${Number(id)}`)));
+  const stamp = pair.map(stampOf).join();
+  const charts =
+    stamp === kept.stamp ? kept.charts : await get(`/campaigns/${pair[0].id}/charts`, { versus: pair[1].id });
+  return { address, pair, stamp, charts, pairing: pairImages(query, stamp, kept.pairing) };
+}
+
+function comparison({ pair, charts, pairing: { result } }, route) {
   const rows = pair.map((campaign, index) => ({ ...campaign, tone: ["first", "second"][index] }));
   return [
-    pairedResult(paired, route),
+    result ? pairedResult(result, route) : h("p.muted", { role: "status" }, "Pairing their images…"),
     h("div.cards.tall", charts.map(chartCard)),
     table(CAMPAIGN_COLUMNS, rows, (row) => row.tone),
-    changedImages(paired, route),
+    result && changedImages(result, route),
   ];
 }
 
