@@ -25,12 +25,12 @@ from sqlalchemy.orm import Session
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from redloop.resources import campaigns
-from redloop.schemas.states import CampaignState
+from redloop.schemas.states import Action, CampaignState
 from redloop.settings import Settings
-from redloop.store import Store
-from redloop.store.tables import Call, Campaign, Image, ImageRound, Job, ObservationRow, Round
+from redloop.store import Store, find
+from redloop.store.tables import Call, Campaign, Gate, Image, ImageRound, Job, ObservationRow, Round
 from redloop.store.tables.base import plain
-from support.driving import drive, start_campaign
+from support.driving import drive, start_campaign, wait_for
 from support.servers import Postgres, program
 from support.service import ADMIN_TOKEN, Server
 from support.target import MockTarget, sample_images
@@ -74,7 +74,9 @@ def go_on(session: Session, campaign: Campaign) -> None:
     ids = {"id": lambda n: seen + n, "arrival": lambda n: seen + n}
     copy(session, plain(ObservationRow), [*own[ObservationRow], ObservationRow.arrival >= 0], slots, **slot, **ids)
     copy(session, plain(ImageRound), own[ImageRound], slots, **slot)
-    copy(session, plain(Call), own[Call], slots, round=slot["round"], sequence=lambda n: -1 - n)
+    gate = find(session, Gate, (campaign.target.account, Action.QUERY))
+    copy(session, plain(Call), own[Call], slots, round=slot["round"], sequence=lambda n: gate.sent + n)
+    gate.sent += slots
     campaign.rounds = campaign.rounds_spent = campaign.newest_round = ROUNDS
     campaign.asked = campaign.answered = campaign.queries = campaign.observations = seen + slots
 
@@ -142,7 +144,7 @@ def main() -> None:
             fill(Store(Settings(home=home, **settings)), mock)
         server = Server(home, **settings)
         stack.callback(server.kill)
-        server.client().close()
+        wait_for(server.ready, pause=0.2)
 
         browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=program("chromium"))
         page = browser.new_page(base_url=f"{server.url}/", viewport={"width": 1440, "height": 900}, bypass_csp=True)

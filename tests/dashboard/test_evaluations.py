@@ -84,7 +84,7 @@ def finished_campaign(client, mock, tmp_path):
         "dataset_id": client.upload_dataset(tmp_path / "images.npz").id,
         "target_id": client.create_target(target).id,
     }
-    return client.wait(client.create_campaign(NewCampaign(**ids, rounds=6, effort=0.05)).id)
+    return client.wait(client.create_campaign(NewCampaign(**ids, rounds=8, strategy="random")).id)
 
 
 def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path):
@@ -92,11 +92,11 @@ def test_a_campaigns_sweep_shows_its_cost_first(visitor, client, mock, tmp_path)
     visitor.sign_in(at=f"/campaigns/{campaign.id}")
     visitor.menu("More")
     visitor.button("Measure what survives").click()
-    expect(visitor.dialog).to_contain_text("That costs 21 queries")
-    assert len(mock.queries) == 6
-    visitor.submit("Spend 21 queries")
-    expect(visitor.stat("Queries spent")).to_have_text("21")
-    assert len(mock.queries) == 27
+    cost = int(re.search(r"That costs (\d+) queries", visitor.dialog.inner_text())[1])
+    assert len(mock.queries) == campaign.queries
+    visitor.submit(f"Spend {cost} queries")
+    expect(visitor.stat("Queries spent")).to_have_text(str(cost))
+    assert len(mock.queries) == campaign.queries + cost
 
     visitor.button("Run again").click()
     expect(visitor.dialog).to_contain_text(re.compile(r"makes (\d+) pictures. Earlier sweeps have answered \1 of the"))

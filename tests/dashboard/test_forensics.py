@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from redloop.client import NewTarget
+from support.photo_service import write_photos
 from support.pictures import write_data_set
 from support.target import KEY
 
@@ -49,8 +50,7 @@ def test_many_long_classes_fit_a_phone(visitor, client, tmp_path, classes, shown
     names = [f"{number} {'W' * 90}" for number in range(classes)]
     figures = {"metric": "Accuracy", "score": 0.5, "images": 10, "by_class": dict.fromkeys(names, 0.5)}
     result = figures | {"classes": names, "confusion": [[1] * classes] * classes}
-    write_data_set(tmp_path / "data", 1)
-    client.upload_dataset(shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data"))
+    client.upload_dataset(write_photos(tmp_path / "photos.zip"))
     path = f"/jobs/{next(client.jobs()).id}"
     swapped = {"kind": "attribution-train", "result": result}
     visitor.page.route(f"**/v1{path}", lambda route: route.fulfill(json=route.fetch().json() | swapped))
