@@ -28,7 +28,7 @@ class AttributionOptions(_TrainingOptions):
 
 class WatermarkOptions(_TrainingOptions):
     dual_stream: bool | None = Field(
-        None, description="Train the two EfficientNets too. Default: what suits the device"
+        None, description="Train the dual stream too. Default: what suits the device"
     )
 
 
