@@ -45,7 +45,7 @@ def test_a_noisy_targets_examples_replay_and_the_report_says_noisy(service, prot
 @BOTH
 @pytest.mark.parametrize("place", [0, 0.2, 0.99])
 def test_a_stock_reply_fools_nothing(service, protocol, place):
-    pixels, labels = sample_images()
+    _, labels = sample_images()
     with BookkeepingTarget() as target:
         spoilt = 1 + int(place * 14 * (8 if protocol == "raw" else 1))
         target.spoil = lambda number: "stock" if number == spoilt else None

@@ -42,7 +42,7 @@ def test_float_examples_are_sent_as_they_were_and_always_afresh(floats, command,
     assert rows(tmp_path / "new") == rows(tmp_path / "old")
     sent = {image.tobytes() for query in mock.queries for image in query.images}
     assert sent == {image.tobytes() for image in (*floats.examples, *(sample_images()[0] + 1e-3))}
-    assert (len(mock.queries) <= 4, mock.submissions) == (True, [])
+    assert (len(mock.queries), mock.submissions) == (3, [])
 
     asked = len(mock.queries)
     assert command(*replay, "new", "--radius", 5, "--fail-under", 0.5)[0] == 3

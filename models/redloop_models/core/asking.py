@@ -16,26 +16,23 @@ def plan_round(
 ) -> tuple[Iterator[Slot], Plan]:
     """The slots that the core fills itself, which go first, and the strategy's plan for the rest."""
     clean = np.flatnonzero(~history.answered)[: history.allowance.slots].tolist()
-    checks, free = plan_checks(history, history.allowance.slots - len(clean))
-    waiting, allowance = np.flatnonzero(history.has_start & history.open), history.allowance
-    is_roomy = free + len(checks) == allowance.slots - len(clean) and allowance.after(allowance.slots)
-    if len(waiting) > free and is_roomy and not (history.target.doubted or history.target.resumed):
-        checks, free = [], free + len(checks)  # the starts' confirmations will show whether the target is steady
-    starts = waiting[:free].tolist()
-    # So that the strategy begins from what the starts bring.
-    if free and not starts and history.open.any():
+    slots = history.allowance.slots - len(clean)
+    checks, free = plan_checks(history, slots)
+    starts = np.flatnonzero(history.has_start & history.open).tolist()
+    if len(starts) > free and free + len(checks) == slots and _checks_can_wait(history):
+        checks, free = [], slots  # the starts' confirmations will show whether the target is steady
+
+    unset = np.full(len(history.open), np.nan)
+    plan = Plan(image=np.zeros(0, np.int64), epsilon=unset, kappa=unset, state=state)
+    # The strategy waits for the starts, so that it begins from what they bring.
+    if has_turn := bool(free and not starts and history.open.any()):
         plan = strategy.plan(history, state, free, progress)
-        if not len(plan.image):
-            checks = last_checks(history, checks, history.allowance.slots - len(clean))
-    else:
-        unset = np.full(len(history.open), np.nan)
-        plan = Plan(image=np.zeros(0, np.int64), epsilon=unset, kappa=unset, state=state)
-        if not history.open.any():
-            checks = last_checks(history, checks, history.allowance.slots - len(clean))
-        if not (clean or checks or starts or free) and history.open.any() and history.allowance.slots:
-            checks = last_witness(history)
+    if (has_turn and not len(plan.image)) or not history.open.any():
+        checks = last_checks(history, checks if strategy.searches or history.target.doubted else [], slots)
+    elif slots and not (clean or checks or free):
+        checks = last_witness(history)
     checks = [each for each in checks if strategy.searches or each.purpose != Purpose.PUSH]
-    return _own_slots(history, checks, clean, starts), plan
+    return _own_slots(history, checks, clean, starts[:free]), plan
 
 
 def craft_slots(
@@ -45,6 +42,11 @@ def craft_slots(
     if images := plan.image[part].tolist():
         for image, wanted in zip(images, strategy.craft(history, plan, part, progress), strict=True):
             yield _slot(history, image, Purpose.CANDIDATE, _carried(history, image, wanted))
+
+
+def _checks_can_wait(history: History) -> bool:
+    allowance, target = history.allowance, history.target
+    return allowance.after(allowance.slots) > 0 and not (target.doubted or target.resumed)
 
 
 def _own_slots(history: History, checks: list[Check], clean: list[int], starts: list[int]) -> Iterator[Slot]:

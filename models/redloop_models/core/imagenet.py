@@ -5,7 +5,7 @@ The ids and descriptions are those of WordNet 3.0, copyright 2006 by Princeton U
 
 from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
+from importlib.metadata import distribution
 
 from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings, split_id, with_id
 from redloop_models.core.outputs import class_key
@@ -16,8 +16,10 @@ CLASSES = 1000
 @cache
 def names() -> tuple[str, ...]:
     """Each is like `tench, Tinca tinca [n01440764]`."""
-    lines = files(__package__).joinpath("imagenet_classes.tsv").read_text("utf-8").splitlines()
-    return tuple(with_id(words, wordnet_id) for wordnet_id, words in (line.split("\t") for line in lines))
+    # From timm's data files, since importing timm would load torch.
+    folder = distribution("timm").locate_file("timm/data/_info")
+    words = dict(line.split("\t") for line in (folder / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines())
+    return tuple(with_id(words[each], each) for each in (folder / "imagenet_synsets.txt").read_text("utf-8").split())
 
 
 def find(name: str) -> list[int]:

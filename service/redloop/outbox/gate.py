@@ -3,7 +3,9 @@
 A target counts a call from its arrival. So we count it from its reply, or from its deadline if none came.
 """
 
-from sqlalchemy import bindparam, func, select, update
+from bisect import bisect_left
+
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from redloop.durations import format_duration
@@ -56,8 +58,10 @@ def acquire(session: Session, gate: Gate, limits: Limits, time: float) -> float:
         return wait
     if gate.action == Action.QUERY:
         for window in limits.windows:
-            if (wait := _window_opens(session, gate, window, time) - time) > 0:
-                return wait
+            # A call may leave one period after the call that many places before it.
+            if (opens := _leaves_window(session, gate, gate.sent - window.requests, window, time)) > time:
+                gate.own_wait_ends = opens  # so that the tick and the dashboard know it too
+                return opens - time
         # Being a little late for one slot does not put off the rest.
         spacing = limits.spacing * gate.slowdown
         gate.next_slot = max(gate.next_slot, time - spacing / 2) + spacing
@@ -127,10 +131,7 @@ def status(session: Session, target: Target) -> GateView:
     gate, time, left = session.get(Gate, (target.account, Action.QUERY)), time_now(session), None
     if target.spec.quota:
         quota = Window.parse(target.spec.quota)
-        own = select(func.count(Call.sequence)).filter_by(account=target.account, action=Action.QUERY)
-        recent = own.where(Call.sequence >= (gate.sent if gate else 0) - quota.requests)
-        used = session.scalar(recent.where(func.coalesce(Call.finished_at, time) > time - quota.seconds))
-        left = max(quota.requests - (used or 0), 0)
+        left = quota.requests - (_calls_within(session, gate, quota, time) if gate else 0)
     return GateView(
         opens_in=max(opens_in(gate, target.spec, Action.QUERY, time), 0),
         asked_wait=max(gate.asked_wait_ends - time, 0) if gate else 0,
@@ -139,21 +140,24 @@ def status(session: Session, target: Target) -> GateView:
     )
 
 
-def _window_opens(session: Session, gate: Gate, window: Window, time: float) -> float:
-    """A call may leave one period after the call that many places before it."""
-    if gate.sent < window.requests:
+def _leaves_window(session: Session, gate: Gate, sequence: int, window: Window, time: float) -> float:
+    """When that call stops counting against a limit. For one that is out, when to look again."""
+    call = session.execute(
+        _NUMBERED_CALL, {"account": gate.account, "action": gate.action, "sequence": sequence}
+    ).first()
+    if call is None:
         return 0
-    place = {"account": gate.account, "action": gate.action, "sequence": gate.sent - window.requests}
-    earlier = session.execute(_NUMBERED_CALL, place).first()
-    if earlier is None:
-        return 0
-    if earlier.finished_at is None:
+    if call.finished_at is None:
         return time + min(window.seconds, 1)
-    opens = (earlier.finished_at if earlier.status else max(earlier.finished_at, earlier.deadline)) + _padded(
-        window.seconds
+    return (call.finished_at if call.status else max(call.finished_at, call.deadline)) + _padded(window.seconds)
+
+
+def _calls_within(session: Session, gate: Gate, window: Window, time: float) -> int:
+    """Calls are numbered in the order of time, so there is no need to count them."""
+    recent = range(max(gate.sent - window.requests, 0), gate.sent)
+    return len(recent) - bisect_left(
+        recent, True, key=lambda call: _leaves_window(session, gate, call, window, time) > time
     )
-    gate.own_wait_ends = max(gate.own_wait_ends, opens)  # so that the tick and the dashboard know it too
-    return opens
 
 
 def _padded(seconds: float) -> float:

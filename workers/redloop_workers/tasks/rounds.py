@@ -158,7 +158,7 @@ def _stored(store: Store, campaign: Campaign, warm: _Warm, slots: Iterable[Slot]
 
 
 def _intents(warm: _Warm, planned: Plan, asked: set[int]) -> list[Intent]:
-    """For the images that have a slot, and those that the strategy has locked or let go. For all, if a round holds all."""
+    """For the images that have a slot, or that the strategy has locked or let go. For all, if a round holds all."""
     history = warm.stored.history
     if len(history.open) <= history.allowance.width:
         asked = set(range(len(history.open)))
