@@ -9,7 +9,7 @@ from redloop_models.core.criteria import Criterion
 from redloop_models.core.observations import Observation, Purpose
 from redloop_models.core.outputs import OutputSpace, filled, stacked
 from redloop_models.core.standing import Evidence, Standing
-from redloop_models.core.steadiness import Reading, Steadiness, Trial
+from redloop_models.core.steadiness import Measurement, Steadiness, Trial
 
 _FEWEST_FOR_STOCK = 4  # images; fewer may well share a class
 _JITTER = 2e-3  # of the largest score: what half precision, or another batch, does to a steady model
@@ -21,7 +21,7 @@ class StockReply(Exception):
 
 @dataclass(frozen=True)
 class Grade:
-    reading: Reading
+    reading: Measurement
     fooled: bool
 
 
@@ -69,7 +69,7 @@ class Grader:
         clear = np.maximum(float_noise(scores), 0 if self.target.noisy else 3 * self.target.noise)
         tolerances = _JITTER * np.nanmax(np.abs(scores), axis=1)
         return [
-            Grade(Reading(margin=margin, prediction=prediction, tolerance=tolerance), fooled)
+            Grade(Measurement(margin=margin, prediction=prediction, tolerance=tolerance), fooled)
             for margin, prediction, tolerance, fooled in zip(
                 margins.tolist(), predictions, tolerances.tolist(), (margins > clear).tolist(), strict=True
             )
@@ -152,7 +152,7 @@ class Grader:
                 else:
                     self._weigh_steady(observation.image, standing, old, grade, blamed)
 
-    def _open_trial(self, image: int, old: Evidence, new: Reading) -> None:
+    def _open_trial(self, image: int, old: Evidence, new: Measurement) -> None:
         if self.target.doubted:
             trial = Trial(image=image, request=old.request, vouched=old.vouched, old=old.first, new=[new])
             self.target.trials[old.observation] = trial

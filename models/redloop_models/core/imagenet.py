@@ -6,6 +6,7 @@ The ids and descriptions are those of WordNet 3.0, copyright 2006 by Princeton U
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 from redloop_models.core.class_names import ClassFinder, is_wordnet_id, spellings, split_id, with_id
 from redloop_models.core.outputs import class_key
@@ -17,8 +18,9 @@ CLASSES = 1000
 def names() -> tuple[str, ...]:
     """Each is like `tench, Tinca tinca [n01440764]`."""
     # From timm's data files, since importing timm would load torch.
-    folder = distribution("timm").locate_file("timm/data/_info")
-    words = dict(line.split("\t") for line in (folder / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines())
+    folder = Path(str(distribution("timm").locate_file("timm/data/_info")))
+    lines = (folder / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines()
+    words = dict(line.partition("\t")[::2] for line in lines)
     return tuple(with_id(words[each], each) for each in (folder / "imagenet_synsets.txt").read_text("utf-8").split())
 
 

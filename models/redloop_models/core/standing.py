@@ -5,7 +5,7 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from redloop_models.core.steadiness import Reading, Steadiness
+from redloop_models.core.steadiness import Measurement, Steadiness
 
 # On a noisy target, in deviations of the margin.
 AIM = 2.5
@@ -31,7 +31,7 @@ class Evidence(BaseModel):
     request: int
     round: int
     norm: float
-    first: Reading
+    first: Measurement
     substitute: bool = False
     vouched: bool = False  # the same reply told other pictures apart, so it was no stock reply
     suspect: bool = False  # it did not, although it had several

@@ -11,14 +11,14 @@ _EXAMPLE_CHECKS_OF_LABELS = 6  # only near the boundary does noise show in a lab
 _BEYOND_NOISE = 8  # deviations
 
 
-class Reading(BaseModel):
+class Measurement(BaseModel):
     """An answer, in brief."""
 
     margin: float
     prediction: int
     tolerance: float = 0  # the most that a steady target's arithmetic moves the margin
 
-    def differs(self, other: "Reading", *, labels_only: bool) -> bool:
+    def differs(self, other: "Measurement", *, labels_only: bool) -> bool:
         if labels_only:
             return self.prediction != other.prediction
         return abs(self.margin - other.margin) > max(self.tolerance, other.tolerance)
@@ -30,8 +30,8 @@ class Trial(BaseModel):
     image: int
     request: int
     vouched: bool
-    old: Reading
-    new: list[Reading] = []
+    old: Measurement
+    new: list[Measurement] = []
 
 
 class Steadiness(BaseModel):
@@ -80,7 +80,7 @@ class Steadiness(BaseModel):
         """Its scores have come back the same."""
         return self.steady and not self.labels_only
 
-    def record(self, old: Reading, new: Reading, *, of_example: bool) -> None:
+    def record(self, old: Measurement, new: Measurement, *, of_example: bool) -> None:
         self.checks, self.unchecked = self.checks + 1, 0
         self.example_checks += of_example
         self.surprises += new.differs(old, labels_only=self.labels_only)

@@ -24,18 +24,18 @@ _OVERHANG = 0.02  # of a picture's side: annotators' boxes often pass its edge b
 _MOST_OUTSIDE = 0.2  # some sets box the part of an object that the frame cuts off
 
 
-class _Entry(BaseModel):
+class _CocoEntry(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class _Image(_Entry):
+class _Image(_CocoEntry):
     id: int | str
     file_name: str
     width: int | None = None
     height: int | None = None
 
 
-class Annotation(_Entry):
+class Annotation(_CocoEntry):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]  # left, top, width, height
@@ -43,12 +43,12 @@ class Annotation(_Entry):
     area: float | None = Field(None, exclude=True)
 
 
-class _Category(_Entry):
+class _Category(_CocoEntry):
     id: int
     name: str
 
 
-class _Coco(_Entry):
+class _Coco(_CocoEntry):
     images: list[_Image]
     annotations: list[Annotation]
     categories: list[_Category]

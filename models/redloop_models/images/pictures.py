@@ -18,19 +18,19 @@ _TURNED_SIDEWAYS = (5, 6, 7, 8)
 Opener = Callable[[], IO[bytes]]
 
 
-class Header(NamedTuple):
+class PictureHeader(NamedTuple):
     size: tuple[int, int]  # width and height, once upright
     grey: bool
     sixteen_bit: bool
 
 
-def read_header(name: str, opener: Opener) -> Header:
+def read_header(name: str, opener: Opener) -> PictureHeader:
     with _opened(name, opener) as picture:
         size = picture.size
         # PNG's own getexif decodes the whole picture, and a TIFF's size is upright already.
         orientation = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
         sideways = picture.format != "TIFF" and orientation in _TURNED_SIDEWAYS
-        return Header(size[::-1] if sideways else size, picture.mode in _GREY_MODES, _is_sixteen_bit(picture))
+        return PictureHeader(size[::-1] if sideways else size, picture.mode in _GREY_MODES, _is_sixteen_bit(picture))
 
 
 def peek(name: str, opener: Opener) -> tuple[tuple[int, int], bool]:

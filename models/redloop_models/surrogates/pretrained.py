@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import timm
-from timm.data import ImageNetInfo, infer_imagenet_subset
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
 from redloop_models.core import imagenet

@@ -17,7 +17,7 @@ from redloop.schemas.verdicts import CampaignVerdict
 GATE_FAILED = 3
 
 
-class Progress:
+class CampaignDisplay:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._console, transient=True, refresh_per_second=4)

@@ -33,7 +33,7 @@ def image_charts(session: Session, campaign_id: int, position: int) -> list[Char
     ]
 
 
-def _by_round(rounds: Sequence[Row[Any]], subject: str, about: str, names: Mapping[str, str]) -> Chart:
+def _by_round(rounds: Sequence[Row[*tuple[Any, ...]]], subject: str, about: str, names: Mapping[str, str]) -> Chart:
     lines = [
         (name, [(row.round, value) for row in rounds if (value := getattr(row, column)) is not None])
         for column, name in names.items()

@@ -76,7 +76,8 @@ def score_was_falling(session: Session, campaign: Campaign) -> bool | None:
 def shortfall(session: Session, campaign: Campaign) -> str | None:
     """Why the figures measure nothing. An image that was never attacked would otherwise pass for a robust one."""
     if campaign.state != CampaignState.FINISHED:
-        return f"the campaign is {campaign.state}" + " and has not finished" * (campaign.state != "cancelled")
+        is_cancelled = campaign.state == CampaignState.CANCELLED
+        return "the campaign is cancelled" if is_cancelled else f"the campaign is {campaign.state} and has not finished"
     if unanswered := campaign.images - campaign.clean_answers:
         return f"{count(unanswered)} of the {plural(campaign.images, 'clean image')} got no answer"
     asked, answered = campaign.asked - campaign.images, campaign.answered - campaign.images
@@ -110,7 +111,9 @@ def _fell_late(session: Session, campaign: Campaign) -> list[bool | None]:
     radii = campaign.options.radii
     if campaign.state != CampaignState.FINISHED or (since := _last_quarter(campaign)) is None:
         return [False if campaign.state == CampaignState.FINISHED else None] * len(radii)
-    early = _OWN_ANSWERS.where(ObservationRow.round <= since, ObservationRow.fooled, ~ObservationRow.substitute)
+    early = _OWN_ANSWERS.where(
+        ObservationRow.round <= since, ObservationRow.fooled.is_(True), ~ObservationRow.substitute
+    )
     late = [
         and_(_fallen(radius), Image.best_round > since, ~early.where(_within(ObservationRow.norm, radius)).exists())
         for radius in radii

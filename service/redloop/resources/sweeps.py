@@ -19,7 +19,7 @@ from redloop.store.tables import Call, Campaign, Image, Job, SweepQuery
 KIND = "survival-campaign"
 
 
-class Slot(NamedTuple):
+class SweepSlot(NamedTuple):
     position: int
     best_round: int | None  # so that an answer is not taken for that of a better example, found later
     transformation: str
@@ -32,20 +32,20 @@ def examples_of(session: Session, campaign_id: int) -> list[Image]:
     ]
 
 
-def slots_for(examples: Sequence[Image], setting: tuple[str, float]) -> list[Slot]:
-    return [Slot(image.position, image.best_round, *setting) for image in examples]
+def slots_for(examples: Sequence[Image], setting: tuple[str, float]) -> list[SweepSlot]:
+    return [SweepSlot(image.position, image.best_round, *setting) for image in examples]
 
 
-def answers(session: Session, campaign_id: int) -> dict[Slot, int]:
+def answers(session: Session, campaign_id: int) -> dict[SweepSlot, int]:
     """How many classes the target put above the true one."""
     rows = session.scalars(
         select(SweepQuery).where(SweepQuery.campaign_id == campaign_id, SweepQuery.ranks.is_not(None))
     )
     pairs = (pair for row in rows for pair in zip(row.slots, row.ranks or [], strict=True))
-    return {Slot(*slot): rank for slot, rank in pairs if rank is not None}
+    return {SweepSlot(*slot): rank for slot, rank in pairs if rank is not None}
 
 
-def batches(session: Session, campaign: Campaign, options: SweepOptions) -> list[list[Slot]]:
+def batches(session: Session, campaign: Campaign, options: SweepOptions) -> list[list[SweepSlot]]:
     """The queries that are still to be made, each as full as the target allows."""
     examples, known = examples_of(session, campaign.id), set(answers(session, campaign.id))
     wanted = [slot for setting in options.sweep for slot in slots_for(examples, setting) if slot not in known]

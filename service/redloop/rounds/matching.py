@@ -45,9 +45,9 @@ def match_classes(catalogue: Catalogue, goal: int | str | list[int] | None, spac
     kind = _NumberedClasses if not space.names else _ListedClasses if space.complete else _LearntClasses
     target = kind(space, catalogue)
     classes = target.match_labels()
-    aims = {each: target.match_goal(each) for each in dict.fromkeys(goals) if each is not None}
+    aims: dict[object, int] = {each: target.match_goal(each) for each in dict.fromkeys(goals) if each is not None}
     notes = list(dict.fromkeys(target.notes))
-    return Matching([classes.get(each) for each in labels], [aims.get(e) for e in goals], target.space, notes)
+    return Matching([classes.get(each) for each in labels], [aims.get(each) for each in goals], target.space, notes)
 
 
 def doubt_after_clean_pass(

@@ -19,14 +19,14 @@ class Page(BaseModel, Generic[Item]):
     offset: int
 
 
-class Problem(BaseModel):
+class ErrorDetail(BaseModel):
     code: str = Field(examples=["not_found"])
     message: str
     fields: dict[str, str] = Field({}, description="For bad input: what is wrong with each field, by its name")
 
 
 class ErrorBody(BaseModel):
-    error: Problem
+    error: ErrorDetail
 
 
 class JobView(ResponseModel):

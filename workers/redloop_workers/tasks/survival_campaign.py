@@ -42,7 +42,7 @@ def run(request: SurvivalCampaign, workspace: Workspace) -> None:
     store.blobs.delete(f"{attempt.job.folder}/queries")
 
 
-def _craft(attempt: Attempt, campaign: Campaign, examples: list[Image], batches: list[list[sweeps.Slot]]) -> None:
+def _craft(attempt: Attempt, campaign: Campaign, examples: list[Image], batches: list[list[sweeps.SweepSlot]]) -> None:
     store, job, queries = attempt.store, attempt.job, list[SweepQuery]()
     pixels, by_position = StoredPixels(store, campaign), {image.position: image for image in examples}
     for slots in batches:

@@ -74,7 +74,7 @@ def find_or_create(
     if spec.strategy == "replay" and spec.start_from is None:
         raise BadInput("a replay needs saved examples: use `redloop replay RESULTS`")
     with closing(Archive.at(spec.start_from)) if spec.start_from else nullcontext() as saved:
-        starts = saved and replays.starts_from(saved, images.__getitem__, len(images))
+        starts = replays.starts_from(saved, images.__getitem__, len(images)) if saved else None
         with FileLock(store.settings.home / "run.lock"):
             dataset = datasets.find_or_add(store, spec.images.absolute().name or "images", images)
             target = targets.find_or_register(store, connection.target, transient=connection.transient)

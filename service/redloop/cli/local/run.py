@@ -10,7 +10,7 @@ from redloop.cli.campaign_file import run_spec, target_flags
 from redloop.cli.flags import Flags, flags_from, in_flags
 from redloop.cli.local import launching
 from redloop.cli.local.connecting import Connection, connect
-from redloop.cli.progress import Progress, describe_age, describe_cost, exit_status, print_verdict
+from redloop.cli.progress import CampaignDisplay, describe_age, describe_cost, exit_status, print_verdict
 from redloop.errors import Conflict
 from redloop.reports.files import write_all
 from redloop.reports.results import Results
@@ -61,8 +61,13 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
     if cost is not None:
         print(describe_cost(cost), flush=True)
 
-    with LocalWorker(settings, only_campaign=campaign_id) as worker, Progress() as progress:
-        interrupted = launching.drive(store, campaign_id, lambda seen: (progress.show(seen), worker.keep_alive()))
+    with LocalWorker(settings, only_campaign=campaign_id) as worker, CampaignDisplay() as progress:
+
+        def watch(seen: CampaignView) -> None:
+            progress.show(seen)
+            worker.keep_alive()
+
+        interrupted = launching.drive(store, campaign_id, watch)
     campaign = launching.view(store, campaign_id)
     try:
         if campaign.verdict is not None:

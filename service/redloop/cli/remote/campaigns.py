@@ -9,7 +9,7 @@ from redloop.cli.campaign_file import with_goal
 from redloop.cli.flags import Flags, flags_from
 from redloop.cli.local.replay import DifferentAttacks, write_page
 from redloop.cli.local.sweep import Yes, agreed, sweep_flags
-from redloop.cli.progress import GATE_FAILED, Progress, exit_status, print_comparison, print_verdict
+from redloop.cli.progress import GATE_FAILED, CampaignDisplay, exit_status, print_comparison, print_verdict
 from redloop.cli.remote.connection import AsJson, Limit, group, print_rows, server
 from redloop.reports.files import export_names, write_files
 from redloop.schemas.campaigns import CampaignView, NewCampaign, NewReplay, Override
@@ -47,7 +47,7 @@ def show(campaign: int) -> None:
 @app.command()
 def watch(campaign: int) -> None:
     """Show live progress until it stops. Exits 1 unless it finished, and 3 if it failed its gate."""
-    with Progress() as progress:
+    with CampaignDisplay() as progress:
         for seen in server().watch(campaign):
             progress.show(seen)
     _say(seen)

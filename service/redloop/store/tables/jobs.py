@@ -58,7 +58,7 @@ class SweepQuery(Base):
     job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="SET NULL"), index=True)
     call_id: Mapped[int | None] = mapped_column(ForeignKey("calls.id"), index=True)
     blob: Mapped[str]
-    slots: Mapped[list[Any]] = mapped_column(JSON, doc="Each a `sweeps.Slot`")
+    slots: Mapped[list[Any]] = mapped_column(JSON, doc="Each a `sweeps.SweepSlot`")
     ranks: Mapped[list[int | None] | None] = mapped_column(JSON(none_as_null=True), doc="Of each slot's true class")
 
 
