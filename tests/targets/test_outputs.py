@@ -42,7 +42,9 @@ def test_a_targeted_campaign_counts_only_the_goal(laptop, mock, goal):
         laptop, mock, rounds=12, goal=goal, target={"class_names": ["cat", "dog", "fox", "owl"]}
     )
     campaign, results = drive(laptop, campaign_id), Results(laptop, campaign_id)
-    reached = logits_of(results.examples).argmax(1) == (2 if goal == "fox" else np.array(goal))
+    goals = 2 if goal == "fox" else np.array(goal)
+    # An image whose own label is its goal is not fooled.
+    reached = (logits_of(results.examples).argmax(1) == goals) & (sample_images()[1] != goals)
     assert reached.tolist() == [image.fooled for image in results.images]
     assert campaign.fooled > campaign.already_wrong
 
