@@ -19,7 +19,7 @@ _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 @dataclass
-class Progress:
+class ExchangeState:
     """How far one exchange has come."""
 
     deadline: float
@@ -30,19 +30,19 @@ class Progress:
 
 
 class Sockets(httpcore.NetworkBackend):
-    """For one connection at a time. Set `progress` before each exchange."""
+    """For one connection at a time. Set `state` before each exchange."""
 
     def __init__(self) -> None:
-        self.progress = Progress(0)
+        self.state = ExchangeState(0)
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore.NetworkStream:
-        self.progress.fresh = True
+        self.state.fresh = True
         connection = socket.create_connection((host, port), self.seconds_left())
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return _Stream(connection, self)
 
     def seconds_left(self) -> float:
-        if (left := self.progress.deadline - time.monotonic()) <= 0:
+        if (left := self.state.deadline - time.monotonic()) <= 0:
             raise TimeoutError
         return left
 
@@ -60,11 +60,11 @@ class _Stream(httpcore.NetworkStream):
             self._wait(selectors.EVENT_READ)
         if self._failure and not self._early:
             raise self._failure
-        progress = self._owner.progress
-        if time.monotonic() > progress.deadline + _OVERSLEPT:
-            if progress.in_grace:
+        state = self._owner.state
+        if time.monotonic() > state.deadline + _OVERSLEPT:
+            if state.in_grace:
                 raise TimeoutError
-            progress.deadline, progress.in_grace = time.monotonic() + _GRACE, True
+            state.deadline, state.in_grace = time.monotonic() + _GRACE, True
         data, self._early = self._early[:max_bytes], self._early[max_bytes:]
         return data
 
@@ -83,7 +83,7 @@ class _Stream(httpcore.NetworkStream):
             except TimeoutError:
                 raise
             except OSError as error:
-                self._owner.progress.cut_off = True
+                self._owner.state.cut_off = True
                 raise httpcore.WriteError from error
 
     def close(self) -> None:
@@ -102,7 +102,7 @@ class _Stream(httpcore.NetworkStream):
     def get_extra_info(self, info: str) -> Any:
         if info != "is_readable":  # httpcore's question before it uses an idle connection again
             return None
-        self._owner.progress.found_closed |= self._listen()
+        self._owner.state.found_closed |= self._listen()
         return self._ended or bool(self._early)
 
     def _listen(self) -> bool:

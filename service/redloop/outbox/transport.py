@@ -14,7 +14,7 @@ from typing import Any
 import httpcore
 import httpx
 
-from redloop.outbox.sockets import Progress, Sockets
+from redloop.outbox.sockets import ExchangeState, Sockets
 
 MAX_REPLY_BYTES = 16 * 2**20
 _LONGEST_WAIT = 10 * 365 * 86400.0
@@ -59,17 +59,17 @@ class Transport:
     def exchange(self, request: httpx.Request, *, deadline: float) -> Reply:
         """Never retries. `deadline` is on `time.monotonic`, and covers the whole exchange."""
         pool, sockets = self._take()
-        progress = sockets.progress = Progress(deadline)
+        state = sockets.state = ExchangeState(deadline)
         reply = _exchange(pool, sockets, request)
-        dropped = reply.status is None and not progress.fresh and reply.error != "timed out"
-        if dropped or progress.found_closed:
+        dropped = reply.status is None and not state.fresh and reply.error != "timed out"
+        if dropped or state.found_closed:
             self._keeps_from = time.monotonic() + _DISTRUST
             self.close()
         if time.monotonic() < self._keeps_from:
             pool.close()
         else:
             self._idle.append((pool, sockets))
-        return Reply(error=reply.error, connected=False) if dropped and progress.cut_off else reply
+        return Reply(error=reply.error, connected=False) if dropped and state.cut_off else reply
 
     def close(self) -> None:
         with suppress(IndexError):
