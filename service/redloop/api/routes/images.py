@@ -57,7 +57,7 @@ def _in_order(
         query = query.where(Image.unconfirmed_norm.is_not(None) == unconfirmed)
     with store.read() as session:
         if sort == "name":
-            names = dict(session.execute(query.add_columns(Image.name).order_by(Image.position)).all())
+            names: dict[int, str] = dict(session.execute(query.add_columns(Image.name).order_by(Image.position)).all())
             return sorted(names, key=lambda position: _natural(names[position]), reverse=descending)
         column: Any = Image.norm if sort == "l2" else getattr(Image, sort)
         order = column.desc().nulls_first() if descending else column.nulls_last()

@@ -81,6 +81,16 @@ function controls({ campaign, target }) {
   ];
 }
 
+/** What the verdict may advise. */
+function nextSteps(campaign) {
+  const { still_falling, shortfall, robust } = campaign.verdict;
+  if (!can("operator") || campaign.state !== "finished") return [];
+  return [
+    (still_falling || shortfall) && button("Raise the budget", () => changeBudget(campaign)),
+    !robust.length && button("Give radii", () => changeRadii(campaign)),
+  ];
+}
+
 async function showSettings(campaign) {
   const { goal, ...options } = optionsAsWritten(campaign);
   const settings = facts({
@@ -154,7 +164,7 @@ export const campaignPage = {
         controls(data),
       ),
       campaignProblems(campaign, target),
-      campaign.verdict && verdictOf(campaign),
+      campaign.verdict && verdictOf(campaign, ...nextSteps(campaign)),
       headline(campaign, age),
       notes(campaign.notes.filter((note) => !campaign.submits || !note.startsWith(campaign.submission_problem))),
       h("div.cards.three", charts.map(chartCard)),

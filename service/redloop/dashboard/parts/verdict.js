@@ -15,7 +15,7 @@ const robustStat = (each) =>
     each.floor !== null && `; white box ${percent(each.floor)}`,
   );
 
-export function verdictOf({ verdict, state }) {
+export function verdictOf({ verdict, state }, ...actions) {
   const { sentences, caveat, tone, passed, clean, robust, median_change: median, white_box: floor } = verdict;
   const hasEnded = ["finished", "cancelled"].includes(state);
   return h(
@@ -32,6 +32,7 @@ export function verdictOf({ verdict, state }) {
       ),
       sentences.map((each) => h("p.finding", inWords(each))),
       h("small.muted", inWords(caveat), floor && ` ${floor.remark}`),
+      actions.some(Boolean) && h("div.actions", actions),
     ),
     h(
       "dl.stats",
