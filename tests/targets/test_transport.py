@@ -13,7 +13,7 @@ from email.utils import formatdate
 import httpx
 import pytest
 
-from redloop.outbox import transport
+from redloop.outbox import sockets, transport
 from redloop.outbox.transport import MAX_REPLY_BYTES, Reply, Transport, parse_retry_after
 from support.endpoint import Endpoint, SocketServer, read_request, response
 
@@ -61,6 +61,26 @@ def test_a_reply_that_came_while_the_process_was_stopped_is_read(size):
     with SocketServer(answer) as server:
         client = subprocess.Popen([sys.executable, "-c", program, server.url], stdout=subprocess.PIPE, text=True)
         assert client.communicate()[0].split() == ["200", str(size), "None"]
+
+
+def test_a_stop_between_looking_and_waiting_loses_no_reply(monkeypatch):
+    may_answer, wait = threading.Event(), sockets._Stream._wait
+
+    def answer(connection):
+        read_request(connection)
+        may_answer.wait()
+        connection.sendall(response())
+
+    def wake_late(stream, events):
+        may_answer.set()
+        server.closed.acquire()
+        stream._owner.state.deadline = 0
+        wait(stream, events)
+
+    monkeypatch.setattr(sockets._Stream, "_wait", wake_late)
+    with SocketServer(answer) as server, closing(Transport()) as own:
+        reply = own.exchange(httpx.Request("POST", server.url, content=b"x"), deadline=time.monotonic() + 60)
+    assert reply == Reply(status=200, body=b"[]")
 
 
 def test_nothing_is_sent_past_the_deadline_and_a_dripping_reply_ends(send):

@@ -55,9 +55,13 @@ class _Stream(httpcore.NetworkStream):
         self._failure: OSError | None = None
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        # Looking comes before the clock: a process that was stopped wakes past its deadline, with the reply waiting.
         while not self._listen():
-            self._wait(selectors.EVENT_READ)
+            try:
+                self._wait(selectors.EVENT_READ)
+            except TimeoutError:
+                # A process that was stopped wakes past its deadline, perhaps with the reply waiting.
+                if not self._listen():
+                    raise
         if self._failure and not self._early:
             raise self._failure
         state = self._owner.state
