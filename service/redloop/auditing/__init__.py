@@ -22,7 +22,7 @@ from redloop.cli.campaign_file import target_settings, with_goal
 from redloop.cli.flags import Flags
 from redloop.cli.local import launching
 from redloop.cli.local.connecting import Connection, connect
-from redloop.cli.progress import Progress, describe_age, describe_cost
+from redloop.cli.progress import CampaignDisplay, describe_age, describe_cost
 from redloop.cli.reading import require_writable
 from redloop.errors import BadInput, Conflict
 from redloop.reports import comparison
@@ -125,7 +125,7 @@ def _run(
             progress = cost is not None and cost.seconds > _LONG_WAIT
         if progress and cost:
             print(describe_cost(cost), flush=True)
-        with worker_in_thread(store, campaign_id), Progress() if progress else nullcontext() as shown:
+        with worker_in_thread(store, campaign_id), CampaignDisplay() if progress else nullcontext() as shown:
             interrupted = launching.drive(store, campaign_id, shown.show if shown else lambda _: None)
         webhooks.announce(store, campaign_id)
         if interrupted:
