@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 
-from photos.cells import PEERS, Cell
+from photos.cells import PEERS, Experiment
 from photos.targets import FIRST_ROW, TARGETS
 
 
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "photos.json")
     *grid, out = vars(parser.parse_args()).values()
     folder, results = grid.pop(0), json.loads(out.read_text()) if out.exists() else {}
-    for cell in (Cell(*each) for each in product(*grid)):
+    for cell in (Experiment(*each) for each in product(*grid)):
         if len(done := results.get(str(cell), ())) < cell.photos:
             for photos in cell.measure(folder, done):
                 results[str(cell)] = photos

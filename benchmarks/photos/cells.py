@@ -45,7 +45,7 @@ class Timed:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Experiment:
     part: str
     target: str
     replies: str

@@ -17,7 +17,7 @@ _SWEEPS = 12
 
 
 @dataclass(frozen=True)
-class Replies:
+class Outcomes:
     """Changes are in units of the distance to the boundary. Progress is 0 at the original and 1 at the boundary."""
 
     features: Tensor
@@ -27,13 +27,13 @@ class Replies:
     noise: float
 
 
-class Boundary:
+class MarginProcess:
     """progress(d) = g . d + offset + bend(d), with g from the basis and a bend that is smooth in d.
 
     Replies that give only a side enter by expectation propagation (Minka, 2001).
     """
 
-    def __init__(self, basis: Basis, replies: Replies) -> None:
+    def __init__(self, basis: Basis, replies: Outcomes) -> None:
         self._basis, self._replies = basis, replies
         self._spread = basis.covariance(replies.features).flatten(1)
         prior = self._kernel(replies.features, replies.sketches)
@@ -68,7 +68,7 @@ class Boundary:
         return linear + _OFFSET**2 + _BEND**2 * (-squares / (2 * _BEND_REACH**2)).exp()
 
 
-def _sites(prior: Tensor, expected: Tensor, replies: Replies) -> tuple[Tensor, Tensor]:
+def _sites(prior: Tensor, expected: Tensor, replies: Outcomes) -> tuple[Tensor, Tensor]:
     """Each reply as a value with a variance. One that is far from the boundary says less about it."""
     progress, exact = replies.progress.double(), replies.exact
     variances = (_FAR * (progress - 1).abs() ** 1.5) ** 2 + _EXACT**2 + replies.noise**2

@@ -20,7 +20,7 @@ _PATCHED_WEIGHT = 0.7
 
 
 @dataclass(frozen=True)
-class Committee:
+class PhotoCommittee:
     members: Sequence[Member]
 
     @property

@@ -12,7 +12,7 @@ from redloop_models.core.outputs import filled
 from redloop_models.core.strategy import State
 from redloop_models.strategies.photos.canvas import framed
 from redloop_models.strategies.photos.classes import TRAITS, Contest, Vocabulary
-from redloop_models.strategies.photos.committee import Committee
+from redloop_models.strategies.photos.committee import PhotoCommittee
 
 _MOST = 256
 _WITNESSES = 4  # clean pictures that must bear out a match of names
@@ -20,8 +20,8 @@ _AGREEMENT = 0.45
 _TRANSFER = 0.5  # of a change that the surrogates see in their own example, the share that the target is taken to see
 
 
-class Lessons:
-    def __init__(self, history: History, committee: Committee, words: Sequence[Vocabulary], state: State) -> None:
+class ClassLessons:
+    def __init__(self, history: History, committee: PhotoCommittee, words: Sequence[Vocabulary], state: State) -> None:
         self._history, self._committee, self._words = history, committee, words
         self._rows: list[int] = state["lesson_rows"].tolist() if "lesson_rows" in state else []
         self._traits: Tensor = state.get("lesson_traits", torch.zeros(0, len(words), TRAITS))

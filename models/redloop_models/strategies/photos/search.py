@@ -11,7 +11,7 @@ from torch import Tensor
 from redloop_models.core.history import History
 from redloop_models.core.outputs import filled
 from redloop_models.strategies.photos.basis import Basis, sketch
-from redloop_models.strategies.photos.boundary import Boundary, Replies
+from redloop_models.strategies.photos.boundary import MarginProcess, Outcomes
 from redloop_models.strategies.photos.canvas import Canvas
 from redloop_models.strategies.photos.shares import closing_slots
 from redloop_models.strategies.spending import counts_levels
@@ -173,7 +173,7 @@ class ImageSearch:
         return along * self._distance / lead.length
 
     @cached_property
-    def _replies(self) -> Replies:
+    def _replies(self) -> Outcomes:
         history, rows = self._history, self._rows
         scores = history.scores(rows)
         references = np.full(len(rows), history.references[self._image])
@@ -181,7 +181,7 @@ class ImageSearch:
         # A class that was left out has no margin, and nor has a score that is stuck at the end of its range.
         stuck = history.rows["margin"][rows] == history.rows["margin"][self._clean]
         exact = ~(np.isnan(np.take_along_axis(scores, sides, 1)).any(axis=1) | stuck | history.labels_only)
-        return Replies(
+        return Outcomes(
             features=torch.stack([self._traces[row].features for row in rows]) / self._unit,
             sketches=torch.stack([self._traces[row].sketch for row in rows]) / self._unit,
             progress=torch.from_numpy(self._progress(rows)),
@@ -190,5 +190,5 @@ class ImageSearch:
         )
 
     @cached_property
-    def _boundary(self) -> Boundary:
-        return Boundary(self._basis, self._replies)
+    def _boundary(self) -> MarginProcess:
+        return MarginProcess(self._basis, self._replies)

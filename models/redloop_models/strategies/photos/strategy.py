@@ -15,9 +15,9 @@ from redloop_models.strategies.base import TorchStrategy
 from redloop_models.strategies.photos.basis import Basis, unit
 from redloop_models.strategies.photos.canvas import Canvas
 from redloop_models.strategies.photos.classes import Vocabulary
-from redloop_models.strategies.photos.committee import Committee
+from redloop_models.strategies.photos.committee import PhotoCommittee
 from redloop_models.strategies.photos.last_resorts import donor_blend, plain_maps
-from redloop_models.strategies.photos.lessons import Lessons
+from redloop_models.strategies.photos.lessons import ClassLessons
 from redloop_models.strategies.photos.members import Member, default_members
 from redloop_models.strategies.photos.search import ImageSearch, Proposal, Stage, example_row, first_length, leading_row
 from redloop_models.strategies.photos.shares import HELD, allot, shares
@@ -84,7 +84,7 @@ class PhotoSearch(TorchStrategy):
             yield Canvas(history, image).candidate(self._stages[image].basis.change(proposal.weights), proposal.gain)
 
     def _propose(
-        self, history: History, image: int, record: np.ndarray, count: int, turns: float, lessons: Lessons
+        self, history: History, image: int, record: np.ndarray, count: int, turns: float, lessons: ClassLessons
     ) -> list[Proposal]:
         canvas = Canvas(history, image)
         search = ImageSearch(history, image, canvas, self._stage(history, image, canvas, record, lessons))
@@ -109,7 +109,7 @@ class PhotoSearch(TorchStrategy):
                 return
         stage[:_SERVED] = stage[_NUMBER] + 1, answers, spent, passes, fooled
 
-    def _stage(self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: Lessons) -> Stage:
+    def _stage(self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: ClassLessons) -> Stage:
         if self._history is not history:
             self._history, self._stages, self._proposals = history, {}, {}
         stage = self._stages.pop(image, None)
@@ -121,7 +121,13 @@ class PhotoSearch(TorchStrategy):
         return stage
 
     def _basis(
-        self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: Lessons, last: Stage | None
+        self,
+        history: History,
+        image: int,
+        canvas: Canvas,
+        record: np.ndarray,
+        lessons: ClassLessons,
+        last: Stage | None,
     ) -> Basis:
         """What has been found so far, and the surrogates' gradients where that leads."""
         generator, lead = self._generator(history, image, 1), leading_row(history, image)
@@ -152,10 +158,10 @@ class PhotoSearch(TorchStrategy):
             return Basis(maps, weights)
         return Basis([*maps, found], [*(fresh * each for each in weights), 1])
 
-    def _lessons(self, history: History, state: State) -> Lessons:
+    def _lessons(self, history: History, state: State) -> ClassLessons:
         # What one set of surrogates saw is of no use to another, as after a download that failed only once.
         same = len(state.get("lesson_votes", ())) == len(self._committee.members)
-        return Lessons(history, self._committee, self._vocabularies, state if same else {})
+        return ClassLessons(history, self._committee, self._vocabularies, state if same else {})
 
     def _generator(self, history: History, image: int, purpose: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, history.rounds_spent, image, purpose])
@@ -167,8 +173,8 @@ class PhotoSearch(TorchStrategy):
         return default_members()
 
     @cached_property
-    def _committee(self) -> Committee:
-        return Committee([replace(each, surrogate=each.surrogate.on(self.device)) for each in self._members[0]])
+    def _committee(self) -> PhotoCommittee:
+        return PhotoCommittee([replace(each, surrogate=each.surrogate.on(self.device)) for each in self._members[0]])
 
     @cached_property
     def _vocabularies(self) -> list[Vocabulary]:
