@@ -104,7 +104,8 @@ class Cascade:
                 for index, described in enumerate(description.autoencoders)
             ]
             with torch.device("meta"):
-                classifier = Classifier(choose_backbone(description.backbone, device), known + 1, pretrained=False)
+                backbone, is_format_1 = choose_backbone(description.backbone, device), not description.knows_handling
+                classifier = Classifier(backbone, known + 1, pretrained=False, fine_colour=is_format_1)
                 cascade = cls.around(description, autoencoders, classifier)
             if not description.knows_handling:
                 tensors = _from_format_1(tensors, cascade._parts.state_dict())

@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from redloop_models.devices import mixed_precision
 from redloop_models.forensics.attribution.fingerprints import residuals
+from redloop_models.forensics.attribution.textures import detail_of, evened
+from redloop_models.forensics.planes import local_mean, luma_chroma
 
 SCRATCH = "scratch"  # a very small ConvNeXt with no pretrained weights, which needs no download
 _DEFAULT_BACKBONES = {"cuda": "convnext_base.fb_in22k_ft_in1k", "cpu": "convnext_atto.d2_in1k"}
 _CROPS = {"cuda": 128, "cpu": 64}
 _EARLY_STAGES = 2
-_CHANNELS = 6  # the colours and their residuals
+_CHANNELS = 6  # the colours, and three of residuals
 
 
 def choose_backbone(name: str | None, device: torch.device) -> str:
@@ -32,8 +34,10 @@ def choose_crop(window: int, device: torch.device) -> int:
 
 
 class Classifier(nn.Module):
-    def __init__(self, backbone: str, outputs: int, *, pretrained: bool) -> None:
+    def __init__(self, backbone: str, outputs: int, *, pretrained: bool, fine_colour: bool = False) -> None:
+        """With `fine_colour`, as in format 1, it learns a generator's own watermark in place of its traces."""
         super().__init__()
+        self.fine_colour = fine_colour
         self.network: Any
         if backbone == SCRATCH:
             self.network = ConvNeXt(_CHANNELS, outputs, depths=(1, 1, 1, 1), dims=(24, 32, 48, 64), ls_init_value=None)
@@ -61,9 +65,8 @@ class Classifier(nn.Module):
 
     def forward(self, crops: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits of uint8 crops, and the output of every stage."""
-        inputs = torch.cat([(crops.float() - 115) / 58, residuals(crops)], dim=1).contiguous(
-            memory_format=torch.channels_last
-        )
+        planes = [crops.float(), residuals(crops)] if self.fine_colour else _without_fine_colour(crops)
+        inputs = torch.cat([(planes[0] - 115) / 58, planes[1]], dim=1).contiguous(memory_format=torch.channels_last)
         with mixed_precision(crops.device):
             features, stages = self.network.stem(inputs), []
             for stage in self.network.stages:
@@ -86,3 +89,11 @@ class Classifier(nn.Module):
             for mean, stage in zip(means, stages[:_EARLY_STAGES], strict=False)
         ]
         return logits.mean(0).cpu(), torch.cat(means).cpu(), torch.cat(early).cpu()
+
+
+def _without_fine_colour(crops: Tensor) -> list[Tensor]:
+    """The crops with their colour blurred, and three forms of the brightness's detail."""
+    luma = luma_chroma(crops)[:, 0]
+    colour = local_mean((crops - luma[:, None]).flatten(0, 1), 5).view(crops.shape)
+    detail = detail_of(luma)
+    return [luma[:, None] + colour, torch.stack([detail.asinh(), evened(detail), detail_of(detail).asinh()], dim=1)]

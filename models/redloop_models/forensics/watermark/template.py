@@ -37,7 +37,7 @@ class TemplateExpert:
     def fit(cls, patterns: Sequence[Tensor], compressed: Sequence[Tensor], weights: Tensor) -> Self:
         """Two templates for each group of `weights`: for its pictures as they are, and for what JPEG leaves of them.
 
-        `compressed` has a JPEG copy's pattern for each marked picture, and a clean picture's own.
+        `compressed` has the pattern of a JPEG copy of each picture.
         """
         plain, after_jpeg = _weighted_sums(weights, patterns), _weighted_sums(weights, compressed)
         noise = weights.square().sum(1)

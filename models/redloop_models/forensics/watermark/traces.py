@@ -57,7 +57,7 @@ class TrainingSet:
     marked: Tensor
     scenes: Tensor  # the same number for copies of one picture, such as a clean one and its marked twin
     products: Tensor  # of every two patterns
-    compressed_patterns: list[Tensor]  # a JPEG copy's for each marked picture, and a clean picture's own
+    compressed_patterns: list[Tensor]  # of clean pictures too, or JPEG's own blocks would pass for a mark
     compressed_grains: Tensor  # pictures x JPEG copies x grains
     resized_grains: Tensor  # of the clean pictures, and zeros for the rest
     digests: list[str]
@@ -77,7 +77,7 @@ class TrainingSet:
             patterns[row], grains[row] = pattern_of(picture), grains_of(picture)
             copies = [as_jpeg(picture, int(random.integers(*qualities))) for qualities in _QUALITIES]
             compressed[row] = torch.stack([grains_of(copy) for copy in copies])
-            compressed_patterns.append(pattern_of(copies[0]) if marked[row] else patterns[row])
+            compressed_patterns.append(pattern_of(copies[0]))
             if not marked[row]:
                 resized[row] = resized_grain(picture, random)
             views.append(viewer(picture))

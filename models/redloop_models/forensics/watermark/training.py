@@ -23,7 +23,7 @@ from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
 # Of clean pictures, and of marked ones
 FEWEST = 10
 FEWEST_FOR_DUAL_STREAM = 25
-MOST = 1000  # each takes up to 1 MB, and every two are compared
+MOST = 1000  # each takes 1 MB, and every two are compared
 
 
 def train(
