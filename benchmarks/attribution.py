@@ -22,7 +22,7 @@ from redloop_models.forensics.alterations import as_jpeg, rescaled
 from redloop_models.forensics.attribution import AutoencoderSource, summarise, train
 from redloop_models.forensics.attribution.cascade import Cascade
 from redloop_models.forensics.attribution.windows import centre
-from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 from redloop_models.images import PictureFile
 from redloop_models.supervision import Summary, Supervisor
 from redloop_workers.checkpoints import with_checkpoints
@@ -80,7 +80,7 @@ def as_file(pixels: np.ndarray, label: str) -> PictureFile:
 
 
 def judge(cascade: Cascade, sources: dict[str, tuple[str, list[np.ndarray]]], alter: Alteration) -> Summary:
-    random, truths, verdicts, by_source, seconds = np.random.default_rng(0), [], list[Verdict](), {}, 0.0
+    random, truths, verdicts, by_source, seconds = np.random.default_rng(0), [], list[PictureVerdict](), {}, 0.0
     for source, (label, pictures) in sources.items():
         altered, since = [torch.tensor(alter(pixels, random).copy()) for pixels in pictures], time.process_time()
         own = [cascade.judge("", picture) for picture in altered]

@@ -14,7 +14,7 @@ from attribution import keeping_checkpoints_in, record
 from attribution_data import KNOWN_STAND_INS
 from redloop_models.forensics.attribution import AutoencoderSource, predict, summarise, train
 from redloop_models.forensics.examples import for_evaluation, for_training, open_examples
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.interface import PictureVerdict
 from redloop_models.images import PictureFile
 from redloop_models.supervision import Summary
 
@@ -23,7 +23,7 @@ def source_of(example: PictureFile) -> str:
     return Path(example.name).name.partition("-")[0] if example.label == "OOD" else str(example.label)
 
 
-def figures(examples: list[PictureFile], verdicts: list[Verdict]) -> Summary:
+def figures(examples: list[PictureFile], verdicts: list[PictureVerdict]) -> Summary:
     """With a bootstrap interval, and with outliers told apart by their source."""
     truths = [str(example.label) for example in examples]
     draws = np.random.default_rng(0).integers(len(truths), size=(500, len(truths)))

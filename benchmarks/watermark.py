@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 
 from redloop_models.forensics.alterations import as_jpeg, rescaled
 from redloop_models.forensics.examples import open_examples
-from redloop_models.forensics.watermark.detector import Detector
+from redloop_models.forensics.watermark.detector import WatermarkDetector
 from redloop_models.forensics.watermark.fitting import HeadPlan, Plan, fit_detector, folds
 from redloop_models.forensics.watermark.frozen_streams import DEFAULT_EPOCHS, STREAMS, FrozenStreams
 from redloop_models.forensics.watermark.fusion import fuse
@@ -114,7 +114,7 @@ class Bench:
         return self.grade(scores[:, 1])
 
 
-def opinions(detector: Detector, traces: Traces) -> dict[str, np.ndarray]:
+def opinions(detector: WatermarkDetector, traces: Traces) -> dict[str, np.ndarray]:
     """Calibrated scores of each expert alone, of the two streams, and of all together."""
     scores = detector.consult(traces)
     teams = {expert: [expert] for expert in scores} | {"fused": [*scores]}

@@ -61,7 +61,7 @@ class _WinogradConv(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         in_float32 = features.is_cpu and features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if in_float32 and features[:, 0].numel() >= _FEWEST_PIXELS:
-            return _Convolution.apply(features, self)  # type: ignore[no-any-return, no-untyped-call]
+            return _Convolution.apply(features, self)
         return functional.conv2d(features, self.weight, self.bias, padding=1)
 
 

@@ -20,7 +20,7 @@ from redloop_models.forensics.attribution.fingerprints import FingerprintDistanc
 from redloop_models.forensics.attribution.grids import GridFinder
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.interface import PictureVerdict
 from redloop_models.images import BadImages, PictureFile
 from redloop_models.supervision import Supervisor
 
@@ -240,15 +240,15 @@ def test_a_description_that_does_not_fit_its_weights_is_refused(model, tmp_path,
 def test_the_score_of_a_worked_example():
     truths = ["a", "a", "b", "b", "ood", "Outlier"]
     given = ["a", "outlier", "b", "b", "b", "outlier"]
-    summary = summarise(truths, [Verdict(name="", label=label, stage="classifier") for label in given])
+    summary = summarise(truths, [PictureVerdict(name="", label=label, stage="classifier") for label in given])
     assert summary["confusion"] == [[1, 0, 1], [0, 2, 0], [0, 1, 1]]
     assert summary["by_class"]["b"] == {"tpr": 1, "fpr": 0.25}
     assert summary["score"] == pytest.approx((0.5 + 1 / 2.25) / 2)
     assert (summary["by_stage"], summary["images"]) == ({"classifier": 6}, 6)
     with pytest.raises(ValueError, match="only outliers"):
-        summarise(["OOD"], [Verdict(name="", label="a")])
+        summarise(["OOD"], [PictureVerdict(name="", label="a")])
     with pytest.raises(ValueError, match="torn has no label"):
-        summarise(["a"], [Verdict(name="torn", problem="torn")])
+        summarise(["a"], [PictureVerdict(name="torn", problem="torn")])
 
 
 def test_without_val_a_run_of_each_class_is_held_out():

@@ -4,7 +4,7 @@ import torch
 
 from redloop_models.forensics.attribution import summarise
 from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold
-from redloop_models.forensics.attribution.rules import NO_GATE, Evidence
+from redloop_models.forensics.attribution.rules import NO_GATE, ClassEvidence
 
 CLASSES, LABELS = ["a", "b"], ["a", "b", "outlier"]
 
@@ -18,7 +18,7 @@ def draw(seed, *, signal_gap=0.0, logit_gap=0.0, distance_gap=0.0, count=60):
     signals[:, 0, 1] -= signal_gap * own[:, 0]
     logits, distances = torch.randn_like(own) + logit_gap * own, (torch.randn_like(own) - distance_gap * own)[:, :2]
     return (
-        Evidence(signals, logits[:, None].expand(-1, 2, -1), distances[:, None].expand(-1, 2, -1)),
+        ClassEvidence(signals, logits[:, None].expand(-1, 2, -1), distances[:, None].expand(-1, 2, -1)),
         targets,
         targets >= 0,
     )
@@ -47,7 +47,7 @@ def test_distance_rejects_what_the_classifier_is_sure_of():
     rules = calibrate(CLASSES, ["a"], *draw(0, logit_gap=10, distance_gap=10))
     close, distant = [0.0, -10], [0.0, 0]
     distances = torch.tensor([[close, close], [close, distant], [distant, close]])
-    sure = Evidence(torch.zeros(3, 1, 3), torch.tensor([0.0, 10, 0]).expand(3, 2, 3), distances)
+    sure = ClassEvidence(torch.zeros(3, 1, 3), torch.tensor([0.0, 10, 0]).expand(3, 2, 3), distances)
     near, far, far_by_features = rules.decide([""] * 3, sure)
     assert far_by_features.stage == "distance"
     assert (near.label, near.stage, far.label, far.stage) == ("b", "classifier", "outlier", "distance")

@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.torch import load, load_file, save, save_file
 from scipy.ndimage import gaussian_filter
 
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.interface import PictureVerdict
 from redloop_models.forensics.watermark import dual_stream, fine_tuning, predict, summarise, train, training
 from redloop_models.forensics.watermark.fitting import folds
 from redloop_models.forensics.watermark.frozen_streams import DenseHead
@@ -240,16 +240,18 @@ def test_a_damaged_model_is_refused(trained, tmp_path, fields, tensors):
 
 def test_the_summary_allows_one_false_positive_in_a_hundred_and_misses_ties():
     scores = [*np.linspace(0, 0.5, 99), 0.9, 0.95, 0.6, 0.5, 0.1]
-    summary = summarise(["CLEAN"] * 100 + ["a", "a", "b", "b"], [Verdict(name="", score=score) for score in scores])
+    summary = summarise(
+        ["CLEAN"] * 100 + ["a", "a", "b", "b"], [PictureVerdict(name="", score=score) for score in scores]
+    )
     assert (summary["score"], summary["by_class"], summary["images"]) == (0.5, {"a": 1, "b": 0}, 104)
     assert 0 < summary["interval"][0] < 0.5 < summary["interval"][1] < 1
     with pytest.raises(ValueError, match="both kinds"):
-        summarise(["clean"], [Verdict(name="", score=0.1)])
+        summarise(["clean"], [PictureVerdict(name="", score=0.1)])
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_ends():
     scores = np.random.default_rng(0).random(4000)
-    curve = summarise(["clean", "marked"] * 2000, [Verdict(name="", score=score) for score in scores])["roc"]
+    curve = summarise(["clean", "marked"] * 2000, [PictureVerdict(name="", score=score) for score in scores])["roc"]
     assert 100 < len(curve) <= 200
     assert (curve[0], curve[-1], sorted(curve)) == ([0, 0], [1, 1], curve)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
@@ -65,7 +65,8 @@ def run_survival(
     with as_bad_input():
         name, network = _classifier(model)
         size = options.size or (network.size[::-1] if isinstance(network, Surrogate) else None)
-        found = read_images(images, **options.reader_options | {"size": size}, limit=options.limit)
+        reading: dict[str, Any] = options.reader_options | {"size": size}
+        found = read_images(images, **reading, limit=options.limit)
         summary = survival.measure_survival(
             network,
             found,

@@ -15,8 +15,8 @@ from redloop.schemas.forensics import AttributionOptions, AutoencoderKind, Task,
 from redloop.spreadsheets import as_text
 from redloop.store.blobs import write_whole
 from redloop_models.forensics.examples import digest_of, for_evaluation, for_prediction, for_training, open_examples
-from redloop_models.forensics.interface import OUTLIER, Verdict
-from redloop_models.forensics.model_files import FILES, Header, read_description
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
+from redloop_models.forensics.model_files import FILES, ModelHeader, read_description
 from redloop_models.images import BadImages, PictureFile
 from redloop_models.images.image_set import shown
 from redloop_models.supervision import Summary, Supervisor
@@ -73,12 +73,12 @@ def score(
     *,
     table: Path | None,
     labelled: bool,
-    each: Callable[[PictureFile, Verdict], None] = lambda example, verdict: None,
+    each: Callable[[PictureFile, PictureVerdict], None] = lambda example, verdict: None,
 ) -> Summary:
     """Predict, and with `labelled` measure too. An unreadable picture is logged and counted, and gets no row."""
     detector = import_module(f"redloop_models.forensics.{task}")
     with as_bad_input(), model_folder(model, FILES) as folder, ExitStack() as opened:
-        header = read_description(folder, Header, task)
+        header = read_description(folder, ModelHeader, task)
         listing = opened.enter_context(open_examples(images, classes=header.classes))
         examples = for_evaluation(listing.pictures) if labelled else for_prediction(listing.pictures)
         given = len(examples)
@@ -90,7 +90,7 @@ def score(
                 supervisor.log(f"left out, as no picture: {shown(name)}")
         for example in unread:
             problem = f"{example.name} is in a format that redloop does not read; save it as PNG"
-            each(example, Verdict(name=example.name, problem=problem))
+            each(example, PictureVerdict(name=example.name, problem=problem))
             supervisor.log(f"not scored: {problem}")
         truths, verdicts = [], []
         for example, verdict in zip(examples, detector.predict(folder, examples, supervisor=supervisor), strict=True):
@@ -125,7 +125,7 @@ def _is_image(name: str) -> bool:
     return (mimetypes.guess_type(name)[0] or "").startswith("image/")
 
 
-def _unseen(examples: list[PictureFile], header: Header, supervisor: Supervisor) -> list[PictureFile]:
+def _unseen(examples: list[PictureFile], header: ModelHeader, supervisor: Supervisor) -> list[PictureFile]:
     """A figure on the pictures that a model learnt from would flatter it."""
     if header.seen is None:
         supervisor.log("warning: this model is too old to know its training pictures; check that none is among these")
@@ -147,7 +147,7 @@ def _unseen(examples: list[PictureFile], header: Header, supervisor: Supervisor)
     return unseen
 
 
-def _write_table(path: Path, column: str, verdicts: Sequence[Verdict]) -> None:
+def _write_table(path: Path, column: str, verdicts: Sequence[PictureVerdict]) -> None:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["image_name", column])
     writer.writerows([as_text(verdict.name), as_text(getattr(verdict, column))] for verdict in verdicts)

@@ -6,7 +6,7 @@ OUTLIER = "outlier"  # the label of a picture that is given to no known generato
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class PictureVerdict:
     """One picture's result. One that could not be read has a problem, and no score or label."""
 
     name: str

@@ -14,7 +14,7 @@ FILES = WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 FORMAT_VERSION = 2
 
 
-class Header(BaseModel):
+class ModelHeader(BaseModel):
     """Each kind of model adds its own fields, and narrows `kind` to a literal."""
 
     kind: str
@@ -23,10 +23,10 @@ class Header(BaseModel):
     seen: list[str] | None = None  # the digest of each picture that it learnt from; format 1 kept none
 
 
-Description = TypeVar("Description", bound=Header)
+Description = TypeVar("Description", bound=ModelHeader)
 
 
-def save_model(folder: Path, description: Header, tensors: dict[str, Tensor]) -> None:
+def save_model(folder: Path, description: ModelHeader, tensors: dict[str, Tensor]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     weights = save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()})
     try:
@@ -42,7 +42,7 @@ def save_model(folder: Path, description: Header, tensors: dict[str, Tensor]) ->
 def read_description(folder: Path, schema: type[Description], kind: str) -> Description:
     with _whole(folder, kind):
         text = (folder / DESCRIPTION).read_bytes()
-        header = Header.model_validate_json(text)
+        header = ModelHeader.model_validate_json(text)
         if header.kind != kind:
             raise ValueError(f"{folder.name} is a model for {header.kind[:40]}, not for {kind}")
         if header.format_version > FORMAT_VERSION:

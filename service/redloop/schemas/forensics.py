@@ -27,12 +27,10 @@ class AttributionOptions(_TrainingOptions):
 
 
 class WatermarkOptions(_TrainingOptions):
-    dual_stream: bool | None = Field(
-        None, description="Train the dual stream too. Default: what suits the device"
-    )
+    dual_stream: bool | None = Field(None, description="Train the dual stream too. Default: what suits the device")
 
 
-class Autoencoder(RequestModel):
+class AutoencoderChoice(RequestModel):
     kind: AutoencoderKind
     label: Name = Field(description="The class whose images it makes")
     checkpoint: FileId | None = None
@@ -43,7 +41,7 @@ class AttributionTraining(AttributionOptions):
     images: FileId
     extra: FileId | None = None
     photos: FileId | None = None
-    autoencoders: list[Autoencoder] = Field([], max_length=8)
+    autoencoders: list[AutoencoderChoice] = Field([], max_length=8)
 
     @property
     def files(self) -> list[int]:

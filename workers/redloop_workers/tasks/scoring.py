@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from redloop.schemas.forensics import Scoring, Task
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.interface import PictureVerdict
 from redloop_models.images import PictureFile
 from redloop_workers.forensics import score
 from redloop_workers.workspace import JobOutput, Workspace, in_workspace
@@ -23,7 +23,7 @@ def run(options: Scoring, workspace: Workspace) -> JobOutput:
     model, images = workspace.file(options.model), workspace.file(options.images)
     with (workspace.scratch / "thumbnails").open("w+b") as thumbnails:
 
-        def keep(example: PictureFile, verdict: Verdict) -> None:
+        def keep(example: PictureFile, verdict: PictureVerdict) -> None:
             place = {"job_id": job.id, "position": len(rows), "truth": example.label if labelled else None}
             rows.append(asdict(verdict) | place)
             thumbnails.write(np.zeros(_THUMBNAIL, np.uint8).tobytes() if verdict.problem else _thumbnail(example))

@@ -12,7 +12,7 @@ from redloop_models.forensics.attribution.classifier import Classifier
 from redloop_models.forensics.attribution.distances import FeatureDistances
 from redloop_models.forensics.attribution.fingerprints import FingerprintDistances
 from redloop_models.forensics.attribution.probes import LinearProbe
-from redloop_models.forensics.attribution.rules import Evidence, Rules
+from redloop_models.forensics.attribution.rules import ClassEvidence, Rules
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Branch(nn.Module):
         self.by_fingerprint = FingerprintDistances(len(classes))
         self.rules = Rules(classes, owners)
 
-    def evidence(self, examined: Sequence[Examination], signals: Tensor) -> Evidence:
+    def evidence(self, examined: Sequence[Examination], signals: Tensor) -> ClassEvidence:
         logits = [torch.stack([each.logits, self.probe(each.textures)]) for each in examined]
         by_features = self.by_features(torch.stack([each.features for each in examined]))
         by_fingerprint = torch.stack([self.by_fingerprint(each.prints).amin(0) for each in examined])
         distances = torch.stack([by_features, by_fingerprint], dim=1)
-        return Evidence(signals[:, : len(self.owners)], torch.stack(logits), distances)
+        return ClassEvidence(signals[:, : len(self.owners)], torch.stack(logits), distances)

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from redloop_models.forensics.attribution.metric import FALSE_POSITIVE_COST
-from redloop_models.forensics.attribution.rules import NO_GATE, Evidence, Rules, measures_of
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.attribution.rules import NO_GATE, ClassEvidence, Rules, measures_of
+from redloop_models.forensics.interface import PictureVerdict
 
 _FOLDS = 5
 _GATE_MIN_PICTURES = 10
@@ -24,7 +24,7 @@ _LOG_ODDS_BLUR, _STRANGENESS_BLUR = 0.5, 0.2
 
 
 def calibrate(
-    classes: Sequence[str], owners: Sequence[str], evidence: Evidence, targets: Tensor, typical: Tensor
+    classes: Sequence[str], owners: Sequence[str], evidence: ClassEvidence, targets: Tensor, typical: Tensor
 ) -> Rules:
     """Targets index `classes`, and one past the last is an outlier. The `typical` rows show what is usual."""
     rules = Rules(classes, owners)
@@ -46,13 +46,13 @@ def calibrate(
 def verdicts_out_of_fold(
     classes: Sequence[str],
     owners: Sequence[str],
-    evidence: Evidence,
+    evidence: ClassEvidence,
     targets: Tensor,
     typical: Tensor,
     progress: Callable[[float], None],
-) -> list[Verdict]:
+) -> list[PictureVerdict]:
     """Each picture's verdict under rules that were calibrated without it. It is named by its row."""
-    verdicts: dict[int, Verdict] = {}
+    verdicts: dict[int, PictureVerdict] = {}
     for fold in _folds(targets):
         progress(len(verdicts) / len(targets))
         rows = fold.nonzero()[:, 0].tolist()
@@ -86,7 +86,7 @@ def _usual_and_spread(own: Tensor, everyone: Tensor) -> tuple[Tensor, Tensor]:
     return values.mean(), (values.std(correction=0) * (1 + 3 / len(values))).clamp(min=1e-3)
 
 
-def _fuse(rules: Rules, evidence: Evidence, targets: Tensor) -> None:
+def _fuse(rules: Rules, evidence: ClassEvidence, targets: Tensor) -> None:
     """Logistic regression on the signals, on top of the logits, and drawn towards those alone."""
     signals = evidence.signals.flatten(1)
     mean = signals.sum(0) / max(len(signals), 1)
@@ -111,7 +111,7 @@ def _fuse(rules: Rules, evidence: Evidence, targets: Tensor) -> None:
     rules.bias = bias.detach() - mean @ rules.signal_weights
 
 
-def _set_thresholds(rules: Rules, evidence: Evidence, probabilities: Tensor, targets: Tensor) -> None:
+def _set_thresholds(rules: Rules, evidence: ClassEvidence, probabilities: Tensor, targets: Tensor) -> None:
     """A class's term of the score depends on its own two thresholds alone, so each class is searched by itself."""
     gated_as = torch.tensor([*rules.owners, -1])[rules.first_gate(evidence.signals)]
     confidence, best = probabilities[:, :-1].max(1)

@@ -21,8 +21,8 @@ from redloop_models.forensics.attribution.probes import LinearProbe
 from redloop_models.forensics.attribution.signals import SIGNAL_COUNT, TWO_TRIPS, Signals, measure_signals
 from redloop_models.forensics.attribution.textures import PARTS, textures
 from redloop_models.forensics.attribution.windows import MAX_SIDE, MIN_SIDE, centre, fitted_within
-from redloop_models.forensics.interface import OUTLIER, Verdict
-from redloop_models.forensics.model_files import Header, load_model, save_model
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
+from redloop_models.forensics.model_files import ModelHeader, load_model, save_model
 from redloop_models.images import BadImages, PictureFile
 from redloop_models.supervision import UNSUPERVISED, Supervisor
 from redloop_models.winograd import with_winograd
@@ -40,7 +40,7 @@ class AutoencoderDescription(BaseModel):
     signals: Signals = TWO_TRIPS
 
 
-class Description(Header):
+class CascadeDescription(ModelHeader):
     kind: Literal["attribution"] = "attribution"
     classes: list[str] = Field(min_length=1, max_length=MAX_CLASSES)  # the known ones
     backbone: str = Field(min_length=1)
@@ -68,7 +68,7 @@ class Description(Header):
 
 @dataclass
 class Cascade:
-    description: Description
+    description: CascadeDescription
     autoencoders: list[Autoencoder]
     classifier: Classifier
     router: LinearProbe  # from a picture's textures to its handling
@@ -76,7 +76,7 @@ class Cascade:
     branches: dict[Handling, Branch]
 
     @classmethod
-    def around(cls, description: Description, autoencoders: list[Autoencoder], classifier: Classifier) -> Self:
+    def around(cls, description: CascadeDescription, autoencoders: list[Autoencoder], classifier: Classifier) -> Self:
         """With all else yet to be fitted."""
         features = classifier.feature_count + (PARTS[-1] if description.knows_handling else 0)
         # Compression and resizing take a picture out of its autoencoder's range.
@@ -92,7 +92,7 @@ class Cascade:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        description, tensors = load_model(folder, Description, "attribution")
+        description, tensors = load_model(folder, CascadeDescription, "attribution")
         device, known = choose_device(), len(description.classes)
 
         def part(name: str) -> dict[str, Tensor]:
@@ -144,15 +144,15 @@ class Cascade:
         prints = fingerprints(window, every_offset=every_offset and self.description.knows_handling)
         return Examination(logits, features, torch.cat([own_textures, early]), prints)
 
-    def judge(self, name: str, picture: Tensor) -> Verdict:
+    def judge(self, name: str, picture: Tensor) -> PictureVerdict:
         """A picture that passes a gate is spared every later stage."""
         if self.description.knows_handling and 2 * min(picture.shape[1:]) < self.description.window:
-            return Verdict(name=name, label=OUTLIER, score=0.0, stage="small")
+            return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage="small")
         window = self.window_of(picture)
         own_textures = textures(window)
         handling = self.handling_of(own_textures)
         if handling == "degraded":
-            return Verdict(name=name, label=OUTLIER, score=0.0, stage=handling)
+            return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage=handling)
         branch = self.branches[handling]
         signals = torch.zeros(1, len(branch.owners), SIGNAL_COUNT)
         for index in range(len(branch.owners)):
@@ -181,7 +181,7 @@ def _from_format_1(stored: dict[str, Tensor], wanted: dict[str, Tensor]) -> dict
 
 def predict(
     model: Path, examples: Sequence[PictureFile], *, supervisor: Supervisor = UNSUPERVISED
-) -> Iterator[Verdict]:
+) -> Iterator[PictureVerdict]:
     """One verdict for each example, in order, holding one picture at a time."""
     cascade = Cascade.load(model)
     if not cascade.description.knows_handling:
@@ -191,5 +191,5 @@ def predict(
         try:
             yield cascade.judge(example.name, torch.tensor(example.decode()))
         except BadImages as error:
-            yield Verdict(name=example.name, problem=str(error))
+            yield PictureVerdict(name=example.name, problem=str(error))
     supervisor.progress(1)

@@ -15,7 +15,7 @@ from redloop_models.forensics.attribution.handling import COPIES, HANDLINGS, JUD
 from redloop_models.forensics.attribution.metric import summarise
 from redloop_models.forensics.attribution.signals import SIGNAL_COUNT
 from redloop_models.forensics.attribution.textures import PARTS, textures
-from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 from redloop_models.forensics.tensor_groups import flatten, group
 from redloop_models.supervision import Summary, Supervisor
 
@@ -65,7 +65,7 @@ def calibrate_branches(
     classes = cascade.description.classes
     copies = [*_copies(cascade, windows, targets, [*range(len(windows))], seed, supervisor, held_out=True)]
     routed = [cascade.handling_of(copy.examined.textures[: sum(PARTS)]) for copy in copies]
-    verdicts = [Verdict(name="", label=OUTLIER, stage="degraded")] * len(copies)
+    verdicts = [PictureVerdict(name="", label=OUTLIER, stage="degraded")] * len(copies)
     for handling, branch in cascade.branches.items():
         # Those that were made so keep the classes even, and those that the router sends are what it will meet.
         rows = [row for row, copy in enumerate(copies) if handling in (copy.handling, routed[row])]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from redloop_models.forensics.alterations import as_jpeg, rescaled
 from redloop_models.forensics.attribution.windows import GRID
-from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 
 # A lossless picture may have been cropped. A degraded one is compressed too hard to be judged.
 Handling = Literal["lossless", "compressed", "resized", "degraded"]
@@ -39,6 +39,6 @@ def handled(window: Tensor, handling: Handling, random: np.random.Generator) -> 
     return torch.tensor(pixels)
 
 
-def with_reason(verdict: Verdict, handling: Handling) -> Verdict:
+def with_reason(verdict: PictureVerdict, handling: Handling) -> PictureVerdict:
     """An altered picture that is rejected may be of a known class, with too little left to show it."""
     return replace(verdict, stage=handling) if verdict.label == OUTLIER and handling != "lossless" else verdict

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import mean
 
 from redloop_models.core.outputs import class_key
-from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 from redloop_models.supervision import Summary
 
 FALSE_POSITIVE_COST = 5
@@ -15,7 +15,7 @@ def class_of(folder: str) -> str:
     return OUTLIER if class_key(folder) in ("ood", OUTLIER) else folder
 
 
-def summarise(truths: Sequence[str], verdicts: Sequence[Verdict]) -> Summary:
+def summarise(truths: Sequence[str], verdicts: Sequence[PictureVerdict]) -> Summary:
     """`truths` are folder names. A class that has no true picture has no TPR, and stays out of the score."""
     if len(truths) != len(verdicts):
         raise ValueError(f"there are {len(truths)} truths for {len(verdicts)} verdicts; give one for each")

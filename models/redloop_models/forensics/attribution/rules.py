@@ -7,19 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from redloop_models.forensics.attribution.signals import SIGNAL_COUNT
-from redloop_models.forensics.interface import OUTLIER, Verdict
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 
 NO_GATE = -1e9
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ClassEvidence:
     signals: Tensor  # pictures x autoencoders x signals
     logits: Tensor  # pictures x (of the classifier, of the probe) x (known classes, then the outlier)
     distances: Tensor  # pictures x (by features, by fingerprint) x known classes
 
-    def __getitem__(self, rows: Tensor) -> "Evidence":
-        return Evidence(self.signals[rows], self.logits[rows], self.distances[rows])
+    def __getitem__(self, rows: Tensor) -> "ClassEvidence":
+        return ClassEvidence(self.signals[rows], self.logits[rows], self.distances[rows])
 
 
 class Rules(nn.Module):
@@ -55,8 +55,8 @@ class Rules(nn.Module):
     def passes_gate(self, autoencoder: int, signals: Tensor) -> Tensor:
         return (signals < self.gates[autoencoder]).any(1)
 
-    def gated_verdict(self, name: str, autoencoder: int) -> Verdict:
-        return Verdict(name=name, label=self.classes[self.owners[autoencoder]], score=1.0, stage="autoencoder")
+    def gated_verdict(self, name: str, autoencoder: int) -> PictureVerdict:
+        return PictureVerdict(name=name, label=self.classes[self.owners[autoencoder]], score=1.0, stage="autoencoder")
 
     def first_gate(self, signals: Tensor) -> Tensor:
         """The first autoencoder whose gate each picture passes, or -1."""
@@ -65,16 +65,16 @@ class Rules(nn.Module):
             first[self.passes_gate(autoencoder, signals[:, autoencoder])] = autoencoder
         return first
 
-    def probabilities(self, evidence: Evidence) -> Tensor:
+    def probabilities(self, evidence: ClassEvidence) -> Tensor:
         return (self.trust @ evidence.logits + evidence.signals.flatten(1) @ self.signal_weights + self.bias).softmax(1)
 
-    def strangeness(self, evidence: Evidence) -> Tensor:
+    def strangeness(self, evidence: ClassEvidence) -> Tensor:
         """Pictures x known classes: by how many deviations the class's worst measure is above its usual value."""
         deviations = (measures_of(evidence) - self.usual) / self.spread
         owners = torch.tensor(self.measure_owners)
         return torch.stack([deviations[:, owners == index].amax(1) for index in range(len(self.classes))], dim=1)
 
-    def decide(self, names: Sequence[str], evidence: Evidence) -> list[Verdict]:
+    def decide(self, names: Sequence[str], evidence: ClassEvidence) -> list[PictureVerdict]:
         gates = self.first_gate(evidence.signals).tolist()
         rows = zip(names, gates, self.probabilities(evidence), self.strangeness(evidence), strict=True)
         return [
@@ -82,7 +82,7 @@ class Rules(nn.Module):
             for name, gate, probabilities, strangeness in rows
         ]
 
-    def _weigh(self, name: str, probabilities: Tensor, strangeness: Tensor) -> Verdict:
+    def _weigh(self, name: str, probabilities: Tensor, strangeness: Tensor) -> PictureVerdict:
         best = int(probabilities[:-1].argmax())
         confidence, room = probabilities[best], self.max_strangeness[best] - strangeness[best]
         if confidence < self.min_confidence[best]:
@@ -91,8 +91,8 @@ class Rules(nn.Module):
             label, stage = OUTLIER, "distance"
         else:
             label, stage = self.classes[best], "classifier"
-        return Verdict(name=name, label=label, score=float(confidence * (2 * room).sigmoid()), stage=stage)
+        return PictureVerdict(name=name, label=label, score=float(confidence * (2 * room).sigmoid()), stage=stage)
 
 
-def measures_of(evidence: Evidence) -> Tensor:
+def measures_of(evidence: ClassEvidence) -> Tensor:
     return torch.cat([evidence.distances.flatten(1), evidence.signals.flatten(1)], dim=1)

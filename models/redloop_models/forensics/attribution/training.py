@@ -13,7 +13,7 @@ from redloop_models.forensics.attribution.cascade import (
     MAX_CLASSES,
     AutoencoderDescription,
     Cascade,
-    Description,
+    CascadeDescription,
 )
 from redloop_models.forensics.attribution.checkpoints import AutoencoderSource, load_autoencoder
 from redloop_models.forensics.attribution.classifier import Classifier, choose_backbone, choose_crop
@@ -102,7 +102,7 @@ def _untrained(
     window = choose_side([example for example in examples if example.label != OUTLIER])
     # The model keeps them in float16, so calibration must see them rounded too.
     autoencoders = [load_autoencoder(source).half().float().to(device) for source in sources]
-    description = Description(
+    description = CascadeDescription(
         classes=classes,
         backbone=backbone,
         window=window,

@@ -1,6 +1,6 @@
 """The trained experts with their calibrations, and how they are kept on disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from redloop_models.devices import choose_device
-from redloop_models.forensics.model_files import Header, load_model, save_model
+from redloop_models.forensics.model_files import ModelHeader, load_model, save_model
 from redloop_models.forensics.tensor_groups import flatten, group
 from redloop_models.forensics.watermark.dual_stream import LARGEST_SIDE, SMALLEST_SIDE, DualStream
 from redloop_models.forensics.watermark.frozen_streams import STREAMS, DenseHead, FrozenStreams
@@ -24,14 +24,14 @@ from redloop_models.forensics.watermark.traces import NO_VIEW, Traces, Viewer, c
 _GRAIN_LENGTHS: dict[Expert, int] = {"residual": GRAIN_LENGTH, "compressed_residual": 2 * GRAIN_LENGTH}
 
 
-class _Description(Header):
+class _Description(ModelHeader):
     kind: Literal["watermark"] = "watermark"
     calibrations: dict[Expert, Calibration]
     dual_stream_side: int | None = Field(ge=SMALLEST_SIDE, le=LARGEST_SIDE)  # of one that was fine-tuned
 
 
 @dataclass(frozen=True)
-class Detector:
+class WatermarkDetector:
     template: TemplateExpert
     residuals: dict[Expert, ResidualExpert]  # format 1 has no compressed_residual
     calibrations: dict[Expert, Calibration]
@@ -58,11 +58,13 @@ class Detector:
         return scores
 
     def save(self, folder: Path, seen: list[str]) -> None:
-        groups = {"template": vars(self.template)} | {name: vars(each) for name, each in self.residuals.items()}
+        groups: dict[str, Mapping[str, Tensor]] = {"template": vars(self.template)}
+        groups |= {name: vars(each) for name, each in self.residuals.items()}
         if self.network:
             groups["dual_stream"] = self.network.state_dict()
         if self.streams:
-            groups |= {name: part.state_dict() for name, part in {"streams": self.streams, **self.heads}.items()}
+            groups["streams"] = self.streams.state_dict()
+            groups |= {name: head.state_dict() for name, head in self.heads.items()}
         side = self.network.side if self.network else None
         description = _Description(calibrations=self.calibrations, dual_stream_side=side, classes=["clean"], seen=seen)
         save_model(folder, description, flatten(groups))

@@ -7,7 +7,7 @@ import torch
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
-from redloop_models.forensics.watermark.detector import Detector
+from redloop_models.forensics.watermark.detector import WatermarkDetector
 from redloop_models.forensics.watermark.fine_tuning import Budget, Crops, fine_tune
 from redloop_models.forensics.watermark.frozen_streams import DenseHead, FrozenStreams
 from redloop_models.forensics.watermark.fusion import Expert, calibrate
@@ -37,10 +37,12 @@ Plan = Budget | HeadPlan | None
 """How the dual stream is trained: fine-tuned, as heads on frozen streams, or not at all."""
 
 
-def fit_detector(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int, supervisor: Supervisor) -> Detector:
+def fit_detector(
+    pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int, supervisor: Supervisor
+) -> WatermarkDetector:
     """Each expert is calibrated on rows that it did not learn from."""
     splits, quick_share = folds(pictures, rows, seed), 0.05 if isinstance(plan, Budget) else 1
-    opinions = []
+    opinions: list[dict[Expert, np.ndarray]] = []
     for done, (seen, held) in enumerate(splits):
         supervisor.progress(quick_share * done / (FOLDS + 1))
         detector = _quick_experts(pictures, seen, plan, seed)
@@ -61,7 +63,7 @@ def fit_detector(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int, sup
     return replace(detector, calibrations=calibrations)
 
 
-def _quick_experts(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int) -> Detector:
+def _quick_experts(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int) -> WatermarkDetector:
     """Not calibrated. Pictures are grouped as they are, and JPEG copies follow them, since a mark is fainter there."""
     traces, marked, scenes = pictures.traces, pictures.marked[rows], pictures.scenes[rows]
     patterns, copies = (  # views: a copy would double the memory
@@ -83,5 +85,5 @@ def _quick_experts(pictures: TrainingSet, rows: Tensor, plan: Plan, seed: int) -
     if isinstance(plan, HeadPlan):
         by_stream = plan.streams.by_stream(traces.views[rows])
         heads = {name: DenseHead.fit(features, marked, plan.epochs, seed) for name, features in by_stream.items()}
-        return Detector(template, residuals, {}, streams=plan.streams, heads=heads)
-    return Detector(template, residuals, {})
+        return WatermarkDetector(template, residuals, {}, streams=plan.streams, heads=heads)
+    return WatermarkDetector(template, residuals, {})

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from redloop_models.core.outputs import class_key
-from redloop_models.forensics.interface import Verdict
+from redloop_models.forensics.interface import PictureVerdict
 from redloop_models.supervision import Summary
 
 _RESAMPLES = 1000
@@ -28,7 +28,7 @@ def detection_rate(scores: np.ndarray, marked: np.ndarray) -> float:
     return float(np.mean(scores[marked] > threshold(scores[~marked])))
 
 
-def summarise(truths: Sequence[str], verdicts: Sequence[Verdict]) -> Summary:
+def summarise(truths: Sequence[str], verdicts: Sequence[PictureVerdict]) -> Summary:
     """Grade scored verdicts against their pictures' class folders."""
     if len(truths) != len(verdicts) or any(verdict.score is None for verdict in verdicts):
         raise ValueError("each truth needs one verdict with a score; leave out the pictures that could not be read")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from redloop_models.forensics.interface import Verdict
-from redloop_models.forensics.watermark.detector import Detector
+from redloop_models.forensics.interface import PictureVerdict
+from redloop_models.forensics.watermark.detector import WatermarkDetector
 from redloop_models.forensics.watermark.fusion import fuse
 from redloop_models.forensics.watermark.traces import Traces
 from redloop_models.images import BadImages, PictureFile
@@ -13,17 +13,17 @@ from redloop_models.supervision import UNSUPERVISED, Supervisor
 
 def predict(
     model: Path, examples: Sequence[PictureFile], *, supervisor: Supervisor = UNSUPERVISED
-) -> Iterator[Verdict]:
+) -> Iterator[PictureVerdict]:
     """One verdict for each example, in order."""
-    detector = Detector.load(model)
+    detector = WatermarkDetector.load(model)
     for done, example in enumerate(examples):
         supervisor.progress(done / len(examples))
         try:
             picture = example.decode()
         except BadImages as error:
-            yield Verdict(name=example.name, problem=str(error))
+            yield PictureVerdict(name=example.name, problem=str(error))
             continue
         (score,), (expert,) = fuse(detector.consult(Traces.of(picture, detector.viewer)), detector.calibrations)
         if not 0 <= score <= 1:
             raise ValueError(f"{model.name} is damaged: it gives {example.name} no finite score; train it again")
-        yield Verdict(name=example.name, score=float(score), stage=expert)
+        yield PictureVerdict(name=example.name, score=float(score), stage=expert)
