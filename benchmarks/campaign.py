@@ -38,7 +38,7 @@ def watch(process, seconds=float("inf")):
 
 
 def stored_replies(home):
-    return {path: path.read_bytes() for path in home.glob("blobs/campaigns/*/replies/[!.]*")}
+    return {path: path.read_bytes() for path in home.glob("blobs/calls/*/[!.]*")}
 
 
 def measure(args, url, scratch):

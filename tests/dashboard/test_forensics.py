@@ -15,7 +15,7 @@ from support.target import KEY
 )
 def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, options, figure):
     write_data_set(tmp_path / "data")
-    client.create_target(NewTarget(name="judge", url=mock.url, task="task", key=KEY))
+    judge = client.create_target(NewTarget(name="judge", url=mock.url, task="task", key=KEY))
     visitor.sign_in(at="/evaluations")
     visitor.button("Upload a file").click()
     visitor.dialog.get_by_label("File", exact=True).set_input_files(
@@ -39,6 +39,7 @@ def test_from_upload_to_submission(visitor, client, mock, tmp_path, task, option
     expect(visitor.main.locator(".tile")).to_have_count(16)
 
     visitor.main.get_by_role("button", name="Submit").click()
+    visitor.fill({"Target": str(judge.id)})
     visitor.submit("Submit")
     visitor.sees("Audit log")
     assert len(mock.tables[0].splitlines()) == 1 + 48

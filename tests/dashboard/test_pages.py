@@ -408,7 +408,7 @@ def test_a_page_outlasts_a_lost_connection(visitor, campaign):
     visitor.follow("Workers")
     visitor.sees("This page could not load")
     visitor.page.context.set_offline(False)
-    expect(visitor.row("alive")).to_be_visible()
+    expect(visitor.row("alive").first).to_be_visible()
     visitor.excuse("ERR_INTERNET_DISCONNECTED")
 
 

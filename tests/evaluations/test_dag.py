@@ -198,7 +198,8 @@ def test_classes_meet_categories_by_name_order_or_id(scenes, detector, monkeypat
         (lambda coco: coco["annotations"][0].update(category_id=5), "no category has the id 5"),
         (lambda coco: coco["images"][1].update(id=100), "images share the id 100"),
         (lambda coco: coco["images"][1].update(width=64, height=96), "1.png is 96x64"),
-        (lambda coco: coco.update(images=[{"id": 1, "file_name": "other.jpg"}]), "none of the pictures"),
+        (lambda coco: coco.update(images=[{"id": 1, "file_name": "other.jpg"}]), "boxes name no image"),
+        (lambda coco: [each.update(file_name=f"{each['id']}.jpg") for each in coco["images"]], "none of the pictures"),
         (lambda coco: coco.update(annotations=[]), "nothing to attack"),
     ],
 )

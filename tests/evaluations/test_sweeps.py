@@ -20,8 +20,16 @@ from support.target import FAULTS, fine, logits_of, sample_images, without_first
 BRIGHTNESS = SweepOptions(transformations=["brightness"])
 
 
+def easy_images():
+    """Those near a boundary, so that six rounds are sure to fool them all."""
+    pixels, labels = sample_images(100)
+    second, first = np.sort(logits_of(pixels))[:, -2:].T
+    nearest = np.argsort(first - second)[:8]
+    return pixels[nearest], labels[nearest]
+
+
 def finished_campaign(store, mock, **target):
-    campaign = start_campaign(store, mock, rounds=6, target=target, ids=list(range(50, 58)))
+    campaign = start_campaign(store, mock, images=easy_images(), rounds=6, target=target, ids=list(range(50, 58)))
     assert drive(store, campaign).fooled == 8
     return campaign
 
@@ -59,7 +67,7 @@ def test_a_sweep_costs_what_it_said_keeps_the_cooldown_and_is_never_paid_twice(s
         expected = (before.examples + row["strength"] / 255).clip(0, 1)
         assert np.allclose(seen.images, expected, atol=1e-6)
         assert (row["top1"]["destroyed"], row["top1"]["of"]) == (
-            (logits_of(expected).argmax(1) == sample_images()[1]).sum(),
+            (logits_of(expected).argmax(1) == easy_images()[1]).sum(),
             8,
         )
         assert row["top5"]["rate"] is None

@@ -94,7 +94,10 @@ def test_a_home_of_9a0bef4_opens_whole_and_the_same_commands_continue(database, 
         still_shown(listed("/calls"), old["calls"])
         for position, history in enumerate(old["histories"]):
             still_shown(listed(f"{base}/images/{position}/history"), history)
-        still_shown(api.get(f"{base}/exports/summary.json").json(), json.loads((results / "summary.json").read_text()))
+        summary = json.loads((results / "summary.json").read_text())
+        if old["view"]["target_name"] == "model.py:classify":  # it gave the passing address that served a local model
+            summary["target"] = "model.py:classify"
+        still_shown(api.get(f"{base}/exports/summary.json").json(), summary)
         assert same_table((results / "images.csv").read_text(), api.get(f"{base}/exports/images.csv").text)
         assert np.array_equal(Results(store, int(number)).examples, np.load(results / "submission.npz")["images"])
     with store.snapshot() as session:

@@ -153,9 +153,9 @@ class Siege:
 
     def full_disk(self):
         """No file may grow, or be written to."""
-        processes = self._processes()
-        for limit, pause in ((0, self.generator.uniform(0.05, 0.3)), (resource.RLIM_INFINITY, 0)):
-            for process in processes:
+        # It is lifted twice, for a worker that started meanwhile and inherited the limit.
+        for limit, pause in ((0, self.generator.uniform(0.05, 0.3)), *[(resource.RLIM_INFINITY, 0)] * 2):
+            for process in self._processes():
                 with suppress(psutil.NoSuchProcess):
                     process.rlimit(psutil.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
             time.sleep(pause)

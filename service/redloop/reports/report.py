@@ -72,9 +72,9 @@ def comparison_html(comparison: Comparison, old: Findings, new: Findings) -> byt
         : _how_many([old.manifest.catalogue.shapes[c.old_position] for c in comparison.changed])
     ]:
         side, position = (new, image.new_position) if image.outcome == "worse" else (old, image.old_position)
-        example = side.entry(position).pixels if side.manifest.findings[position].norm is not None else None
+        entry = side.entry(position) if side.manifest.findings[position].norm is not None else None
         caption = f"Fools the {'new' if side is new else 'old'}"
-        shown.append((image, _pictures(side.as_read(position), example, caption)))
+        shown.append((image, _pictures(side.as_read(position), entry.pixels if entry else None, caption)))
     return render("comparison.html", comparison=comparison, old=old.manifest, new=new.manifest, shown=shown)
 
 

@@ -3,11 +3,21 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from redloop.schemas.fields import Name, RequestModel, ResponseModel, Seed
 
 Readiness = Literal["reading", "ready", "failed"]
+
+
+def _grey_or_colour(channels: int) -> int:
+    if channels not in (1, 3):
+        raise ValueError("give 1 for grey or 3 for colour")
+    return channels
+
+
+# No Literal, which would refuse the text of a flag or a query.
+Channels = Annotated[int, Field(json_schema_extra={"enum": [1, 3]}), AfterValidator(_grey_or_colour)]
 
 
 class Reading(RequestModel):
@@ -17,9 +27,7 @@ class Reading(RequestModel):
         coerce_numbers_to_str=True,
         description="Resize every image to this, such as 224 or 320x240 (width x height)",
     )
-    channels: Annotated[int, Field(json_schema_extra={"enum": [1, 3]})] | None = Field(
-        None, description="1 or 3. Default: 1 only if every image is grey"
-    )
+    channels: Channels | None = Field(None, description="1 or 3. Default: 1 only if every image is grey")
     bit_depth: int | None = Field(None, ge=8, le=16, description="How many bits 16-bit images use, such as 12")
     split: Name | None = Field(None, description="The split to read, or `all`. Default: test, or else val or train")
     sample: int | None = Field(None, ge=1, le=100_000, description="Read only this many images, balanced by class")

@@ -15,7 +15,7 @@ from redloop.rounds.lifecycle import StoredSlot
 from redloop.rounds.marking import Intent
 from redloop.store import Store, find
 from redloop.store.candidates import PackWriter
-from redloop.store.tables import Campaign, Job, Round
+from redloop.store.tables import Campaign, Job, Round, Surrogate
 from redloop_models.core.asking import craft_slots, plan_round
 from redloop_models.core.observations import Slot
 from redloop_models.core.strategies import make_strategy
@@ -47,6 +47,7 @@ class _Warm:
     settings: tuple[object, ...]
     stored: StoredHistory
     strategy: Strategy
+    given_names: dict[str, str]  # of the user's surrogates, by the names that the strategy knows
     states: dict[str | None, State] = field(default_factory=dict)  # the last one, by its blob
 
 
@@ -73,7 +74,7 @@ def plan(attempt: Attempt) -> None:
         intents=_intents(warm, planned, {slot.position for slot in slots}),
         plan_blob=blob,
         method=planned.method,
-        surrogates=planned.surrogates,
+        surrogates=tuple(warm.given_names.get(name, name) for name in planned.surrogates),
         notes=planned.notes,
     )
     attempt.log(f"planned {len(planned.image)} candidates from {len(history)} answers")
@@ -119,7 +120,7 @@ def _load(attempt: Attempt) -> tuple[Campaign, _Warm, str | None]:
         settings = (store, campaign.options, campaign.medium)
     warm = _warm.pop(campaign.folder, None)  # it comes back only if it has caught up
     if warm is None or warm.settings != settings:
-        warm = _Warm(settings, StoredHistory(store, campaign), _strategy(store, campaign))
+        warm = _Warm(settings, StoredHistory(store, campaign), *_strategy(store, campaign))
     with store.snapshot() as session:
         campaign = find(session, Campaign, campaign.id)
         warm.stored.catch_up(session, campaign)
@@ -131,14 +132,17 @@ def _load(attempt: Attempt) -> tuple[Campaign, _Warm, str | None]:
     return campaign, warm, state_blob
 
 
-def _strategy(store: Store, campaign: Campaign) -> Strategy:
-    members = []
+def _strategy(store: Store, campaign: Campaign) -> tuple[Strategy, dict[str, str]]:
+    members, given_names = [], {}
     if campaign.surrogate_ids:
         from redloop_workers.surrogates import load_surrogate
 
         members = [load_surrogate(store, surrogate_id) for surrogate_id in campaign.surrogate_ids]
+        with store.read() as session:
+            rows = [find(session, Surrogate, surrogate_id) for surrogate_id in campaign.surrogate_ids]
+        given_names = {member.name: row.name for member, row in zip(members, rows, strict=True)}
     options = campaign.options
-    return make_strategy(options.strategy, surrogates=members, effort=options.effort, seed=options.seed)
+    return make_strategy(options.strategy, surrogates=members, effort=options.effort, seed=options.seed), given_names
 
 
 def _stored(store: Store, campaign: Campaign, warm: _Warm, slots: Iterable[Slot]) -> list[StoredSlot]:

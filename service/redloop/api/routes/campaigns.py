@@ -67,7 +67,7 @@ def create_campaign(new: NewCampaign, store: TheStore, by: Actor, request: Reque
     return get_campaign(replays.start_campaign(store, new, by=by), store)
 
 
-@router.post("/cost")
+@router.post("/cost", dependencies=OPERATOR)
 def campaign_cost(new: NewCampaign, store: TheStore) -> Cost:
     """What such a campaign would spend at most, and the least time that it would take. Nothing is started."""
     with store.snapshot() as session:
@@ -102,7 +102,7 @@ def replay_campaign(campaign_id: PathId, replay: NewReplay, store: TheStore, by:
     return get_campaign(replays.start_campaign(store, new, by=by), store)
 
 
-@router.post("/{campaign_id}/replay/cost")
+@router.post("/{campaign_id}/replay/cost", dependencies=OPERATOR)
 def replay_cost(campaign_id: PathId, replay: NewReplay, store: TheStore) -> Cost:
     """At most. A steady target takes three answers an image or fewer."""
     return campaign_cost(replays.as_campaign(store, campaign_id, replay), store)

@@ -1,7 +1,7 @@
 """Charts, and two campaigns side by side."""
 
 from fastapi import APIRouter
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, Response
 
 from redloop.api.parameters import FilterId, PathId, TheStore
 from redloop.reports import charts
@@ -40,7 +40,12 @@ def compare_campaigns(
     return compare(old.manifest, new.manifest, different_attacks=different_attacks)
 
 
-@router.get("/campaigns/{campaign_id}/compare/{new_id}/page", tags=["campaigns"], response_class=HTMLResponse)
+@router.get(
+    "/campaigns/{campaign_id}/compare/{new_id}/page",
+    tags=["campaigns"],
+    response_class=Response,
+    responses={200: {"content": {"text/html": {}}}},
+)
 def comparison_page(
     campaign_id: PathId, new_id: PathId, store: TheStore, different_attacks: bool = False
 ) -> HTMLResponse:
