@@ -1,4 +1,7 @@
-"""Local networks that stand in for the target."""
+"""Local networks that stand in for the target.
+
+timm and torchvision are imported where they are used. They take seconds, and many campaigns need neither.
+"""
 
 from redloop_models.surrogates.native import load_native
 from redloop_models.surrogates.pretrained import load_timm

@@ -3,7 +3,6 @@
 from copy import deepcopy
 
 import torch
-from timm.layers.norm_act import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -17,7 +16,7 @@ def fold_batch_norm(network: nn.Module, probe: Tensor) -> nn.Module:
         conv, norm = folded.get_submodule(conv_name), folded.get_submodule(norm_name)
         assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
         folded.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
-        folded.set_submodule(norm_name, norm.act if isinstance(norm, BatchNormAct2d) else nn.Identity())
+        folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))  # timm's hold their activation
     # A convolution whose output also goes elsewhere cannot be seen by hooks, only by its effect.
     unchanged = (folded(probe) - expected).norm() <= 1e-3 * expected.norm()
     return folded if unchanged else deepcopy(network).eval()

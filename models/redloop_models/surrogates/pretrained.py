@@ -7,8 +7,6 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-import timm
-from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
 from redloop_models.core import imagenet
@@ -21,6 +19,8 @@ _PLAIN_NAME = re.compile(r"(?:timm/)?(\w[\w-]*(?:\.[\w-]+)?)", re.ASCII)
 
 def load_timm(name: str) -> Surrogate:
     """A network of timm's own list, such as `timm/resnet50.a1_in1k`. The first use downloads its weights."""
+    import timm
+
     match = _PLAIN_NAME.fullmatch(name)
     known = timm.list_pretrained()
     if match:
@@ -35,6 +35,8 @@ def load_timm(name: str) -> Surrogate:
 
 @lru_cache(maxsize=6)
 def _load(name: str) -> Surrogate:
+    import timm
+
     try:
         network = timm.create_model(name, pretrained=True)
     except Exception as error:  # the hub's client raises many unrelated types
@@ -61,6 +63,8 @@ def from_timm(name: str, network: Any) -> Surrogate:
 
 
 def _class_names(network: Any) -> Sequence[str]:
+    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
     subset = infer_imagenet_subset(network)
     if subset is None:
         return network.pretrained_cfg.get("label_names") or ()

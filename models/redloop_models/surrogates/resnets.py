@@ -3,7 +3,6 @@
 from collections import OrderedDict
 
 from torch import nn
-from torchvision.models.resnet import BasicBlock
 
 # The width of each residual block. A block that widens also halves the resolution.
 ARCHITECTURES = {
@@ -15,6 +14,8 @@ ARCHITECTURES = {
 
 def build_resnet(architecture: str, *, channels: int, side: int, classes: int) -> nn.Sequential:
     """A network of two parts, `body` and `head`."""
+    from torchvision.models.resnet import BasicBlock
+
     widths = ARCHITECTURES[architecture]
     large = side > 64
     stem = nn.Conv2d(channels, widths[0], *((7, 2, 3) if large else (3, 1, 1)), bias=False)

@@ -82,10 +82,13 @@ class _SoftBackwardReLU(nn.Module):
 # Each with its seat, and the change to its backward pass.
 _DEFAULTS: dict[str, tuple[int, Callable[[nn.Module], None] | None]] = {
     "efficientnet_b0.ra_in1k": (0, _damp_branches),
-    "mobilenetv3_large_100.ra_in1k": (1, None),
-    "convnext_atto.d2_in1k": (2, _damp_branches),
+    "mobilenetv3_large_100.ra_in1k": (0, None),
+    "convnext_atto.d2_in1k": (1, _damp_branches),
+    "convnext_tiny.fb_in1k": (1, _damp_branches),
+    "resnet34.tv_in1k": (2, _soften_relus),
+    "resnet18.tv_in1k": (2, _soften_relus),
+    "resnet50.tv_in1k": (3, _soften_relus),
     "resnet18.a1_in1k": (3, _soften_relus),
-    "resnet18.tv_in1k": (3, _soften_relus),
     "deit_tiny_patch16_224.fb_in1k": (4, _hold_attention),
     "vit_tiny_patch16_224.augreg_in21k_ft_in1k": (4, _hold_attention),
 }
