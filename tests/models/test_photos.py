@@ -144,7 +144,7 @@ def test_goals_are_reached_and_labels_leave_the_top_three():
 
 
 def test_a_failed_download_is_a_note_and_the_search_goes_on(monkeypatch):
-    def refuse(name):
+    def refuse(name, shared):
         raise ValueError(f"The weights of {name} could not be loaded.")
 
     monkeypatch.setattr(members, "load_timm", refuse)

@@ -17,18 +17,22 @@ from redloop_models.surrogates.surrogate import Surrogate
 _PLAIN_NAME = re.compile(r"(?:timm/)?(\w[\w-]*(?:\.[\w-]+)?)", re.ASCII)
 
 
-def load_timm(name: str) -> Surrogate:
-    """A network of timm's own list, such as `timm/resnet50.a1_in1k`. The first use downloads its weights."""
+def load_timm(name: str, *, shared: bool = True) -> Surrogate:
+    """A network of timm's own list, such as `timm/resnet50.a1_in1k`. The first use downloads its weights.
+
+    One that is not `shared` is the caller's to change.
+    """
     import timm
 
+    load = _load if shared else _load.__wrapped__
     match = _PLAIN_NAME.fullmatch(name)
     known = timm.list_pretrained()
     if match:
         for full_name in known:
             if match[1] == full_name:
-                return _load(full_name)
+                return load(full_name)
         if timm.is_model(match[1]) and "." not in match[1] and timm.is_model_pretrained(match[1]):
-            return _load(f"{match[1]}.{timm.get_pretrained_cfg(match[1]).tag}")  # type: ignore[union-attr]
+            return load(f"{match[1]}.{timm.get_pretrained_cfg(match[1]).tag}")  # type: ignore[union-attr]
     close = get_close_matches(name[:100].removeprefix("timm/"), known, n=1) or ["resnet50.a1_in1k"]
     raise ValueError(f"{name[:100]!r} is not one of timm's pretrained models. Give a name such as timm/{close[0]}.")
 

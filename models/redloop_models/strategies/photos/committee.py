@@ -1,6 +1,7 @@
 """Gradients of several surrogates, each through a random guess at how the target frames a picture."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,7 @@ class PhotoCommittee:
 
 def _logits(member: Member, picture: Tensor) -> Tensor:
     device = member.surrogate.mean.device
-    with mixed_precision(device):
+    with mixed_precision(device) if member.mixed else nullcontext():
         return member.surrogate(picture[None].to(device))[0].float().cpu()
 
 

@@ -1,7 +1,6 @@
 """The default surrogates, with backward passes that are altered so that their gradients transfer better."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from redloop_models.devices import has_bfloat16
 from redloop_models.surrogates import Surrogate, load_timm
 
 
@@ -18,14 +18,15 @@ class Member:
     seat: int  # costly members that are much alike share one, and take turns
     family: int  # the gradients of a family are summed, and the replies weigh the sums
     patched: bool = False  # a transformer, whose gradient transfers only where its patches lie as the target's do
+    mixed: bool = True  # it runs in bfloat16 where the device has that
 
 
-def default_members() -> tuple[list[Member], list[str]]:
+def default_members(device: torch.device) -> tuple[list[Member], list[str]]:
     """Those that can be loaded, and a note on each of the others."""
     members, notes = [], []
     for name in _DEFAULTS:
         try:
-            members.append(_load(name))
+            members.append(_load(name, device))
         except ValueError as error:
             notes.append(f"{error} The search went on without that surrogate, so its distances may be larger.")
     return members, notes
@@ -51,6 +52,8 @@ def _hold_attention(network: nn.Module) -> None:
     for name, module in network.named_modules():
         if name.endswith(("q_norm", "k_norm")):
             module.register_forward_hook(lambda module, inputs, output: output.detach())
+        if hasattr(module, "fused_attn"):  # the fused kernel would work out those gradients anyway
+            module.fused_attn = False  # type: ignore[assignment]
 
 
 def _soften_relus(network: nn.Module) -> None:
@@ -79,10 +82,12 @@ class _SoftBackwardReLU(nn.Module):
         return _SoftStep.apply(values)
 
 
+_NARROW_SEAT = 0  # on a CPU, its networks are slower in bfloat16
+
 # Each with its seat, and the change to its backward pass.
-_DEFAULTS: dict[str, tuple[int, Callable[[nn.Module], None] | None]] = {
+_DEFAULTS: dict[str, tuple[int, Callable[[nn.Module], None]]] = {
     "efficientnet_b0.ra_in1k": (0, _damp_branches),
-    "mobilenetv3_large_100.ra_in1k": (0, None),
+    "mobilenetv3_large_100.ra_in1k": (0, _damp_branches),
     "convnext_atto.d2_in1k": (1, _damp_branches),
     "convnext_tiny.fb_in1k": (1, _damp_branches),
     "resnet34.tv_in1k": (2, _soften_relus),
@@ -95,10 +100,11 @@ _DEFAULTS: dict[str, tuple[int, Callable[[nn.Module], None] | None]] = {
 
 
 @cache
-def _load(name: str) -> Member:
-    surrogate, (seat, alter) = load_timm(name), _DEFAULTS[name]
-    if alter:
-        surrogate = deepcopy(surrogate)  # other campaigns share the original
-        alter(surrogate)
-    patched = "patch" in name
-    return Member(surrogate, seat, family=int(patched), patched=patched)
+def _load(name: str, device: torch.device) -> Member:
+    surrogate, (seat, alter) = load_timm(name, shared=False), _DEFAULTS[name]
+    alter(surrogate)
+    patched, mixed = "patch" in name, has_bfloat16(device) and (device.type != "cpu" or seat != _NARROW_SEAT)
+    for module in surrogate.body.modules() if mixed else ():
+        if isinstance(module, nn.Conv2d | nn.Linear):  # once, and not at every pass
+            module.bfloat16()
+    return Member(surrogate, seat, family=int(patched), patched=patched, mixed=mixed)

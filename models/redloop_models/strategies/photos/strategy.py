@@ -26,7 +26,7 @@ from redloop_models.strategies.spending import aims
 _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an answer
 _FIRST_PASSES, _MOST_PASSES = 2, 3  # in a stage
 _SHORTEST_STAGE, _LONGEST_STAGE = 6, 16  # answers
-_FRESH = 0.7  # the weight of new gradients, against as many old ones
+_FRESH = 1.0  # the weight of new gradients, against as many old ones
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
 
@@ -170,7 +170,7 @@ class PhotoSearch(TorchStrategy):
     def _members(self) -> tuple[list[Member], list[str]]:
         if self.surrogates:
             return [Member(each, place, place % _FAMILIES) for place, each in enumerate(self.surrogates)], []
-        return default_members()
+        return default_members(self.device)
 
     @cached_property
     def _committee(self) -> PhotoCommittee:
