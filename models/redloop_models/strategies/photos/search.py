@@ -20,7 +20,7 @@ _FIRST = 0.003  # the length of the first change, which is about right for an or
 _PROBE = {"l2": 0.2, "linf": 0.4}  # of the change's length
 _CAUTION, _LAST_CAUTION = 0.3, 0.8  # deviations beyond the expected boundary, when closing in
 _WINDOW = 48  # rows
-_LONGEST = 0.5
+_LONGEST, _LAST_TRY = 0.5, 0.08
 _BEYOND_CLEARANCE = 1.3  # the smallest of many noisy candidates falls short of their aim
 _LABEL_NOISE = 0.1  # of the way to the boundary, on a noisy target
 
@@ -111,7 +111,9 @@ class ImageSearch:
         if not self._fooled or (history.ramming[self._image] and history.best_row[self._image] >= 0):
             haste = max(1, 3.5 / max(turns, 1)) * 1.3**place
             least = 1.8 if history.labels_only or not self._replies.exact[-1] else 1.15
-            return lead * least * math.sqrt(haste), lead * 2.5 * haste
+            # An image with no example counts as 1, so its last tries had better be too long than too short.
+            shortest = max(lead * least * math.sqrt(haste), _LAST_TRY / 6 ** min(turns - 1, 9) * (not self._fooled))
+            return shortest, max(lead * 2.5 * haste, shortest)
         if history.target.noisy:  # the lead may be luck
             return 0.5 * lead, 1.5 * lead
         if counts_levels(history) and history.task.medium.jpeg_quality is None:

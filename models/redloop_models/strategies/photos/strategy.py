@@ -27,8 +27,10 @@ _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an ans
 _FIRST_PASSES, _MOST_PASSES = 2, 3  # in a stage
 _SHORTEST_STAGE, _LONGEST_STAGE = 6, 16  # answers
 _FRESH = 1.0  # the weight of new gradients, against as many old ones
+_AHEAD = 1.5  # of a change that failed: about where the next will lie
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
+_LAST_CHANCES = 6  # slots left
 
 # Columns of the state's `stages`. Passes are through the committee.
 _NUMBER, _ANSWERS, _PASSES_BEFORE, _PASSES, _FOOLED, _SERVED = range(6)
@@ -100,12 +102,12 @@ class PhotoSearch(TorchStrategy):
         passes = min(earned, math.ceil(self.effort * _MOST_PASSES))
         if not stage[_NUMBER]:
             passes = max(min(passes, math.ceil(self.effort * _FIRST_PASSES)), 1)
-        elif fooled and share < 3:
-            return
+        elif not fooled and share < _LAST_CHANCES:  # a longer step in an old direction soon gains nothing
+            passes = max(passes, 1)
         else:
             settled = fooled and stage[_FOOLED]
             lasts = min(max(_SHORTEST_STAGE, answers // 3), _LONGEST_STAGE) if settled else 2 if not fooled else 1
-            if since < lasts or passes < 1:
+            if since < lasts or passes < 1 or share < 3:
                 return
         stage[:_SERVED] = stage[_NUMBER] + 1, answers, spent, passes, fooled
 
@@ -135,6 +137,7 @@ class PhotoSearch(TorchStrategy):
         found, length = None, first_length(history)
         if lead != history.rows_of(image)[0]:
             found, length = canvas.change_of(lead)
+            length *= 1 if example_row(history, image) >= 0 else _AHEAD
             if last is not None:
                 gradient = ImageSearch(history, image, canvas, last).gradient
                 # A blend with another picture lies outside the last basis.
