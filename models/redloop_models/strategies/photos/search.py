@@ -18,6 +18,7 @@ from redloop_models.strategies.spending import counts_levels
 
 _FIRST = 0.003  # the length of the first change, which is about right for an ordinary classifier
 _PROBE = {"l2": 0.2, "linf": 0.4}  # of the change's length
+_SETTLING = 20  # answers, after which probes shrink
 _CAUTION, _LAST_CAUTION = 0.3, 0.8  # deviations beyond the expected boundary, when closing in
 _WINDOW = 48  # rows
 _LONGEST, _LAST_TRY = 0.5, 0.08
@@ -89,6 +90,9 @@ class ImageSearch:
         basis, history = self._basis, self._history
         closing = turns < closing_slots(history) + 0.5
         located = len(self._rows) > 3 or (self._fooled and not history.labels_only)
+        # The better the direction, the sooner a step aside leaves its ridge.
+        settled = float(np.clip(_SETTLING / history.answers[self._image], 0.5, 1))
+        reach = _PROBE[history.task.distance.name] * (1 if history.target.noisy else settled)
         directions, proposals = [self._boundary.weights / basis.length(self._boundary.weights)], []
         for place in range(count):
             weights = directions[0]
@@ -96,7 +100,7 @@ class ImageSearch:
             if probing:
                 start = torch.from_numpy(generator.standard_normal(weights.shape, np.float32))
                 directions.append(self._boundary.probe(start, [weights, *directions[1:][-8:]]))
-                weights = weights + _PROBE[history.task.distance.name] * directions[-1]
+                weights = weights + reach * directions[-1]
             caution = 0 if probing else ((_LAST_CAUTION if turns <= 1.5 else _CAUTION) - place)
             proposals.append(self._aimed(weights, caution, *self._limits(probing, turns, place, radius)))
         return proposals

@@ -24,12 +24,13 @@ from redloop_models.strategies.photos.shares import HELD, allot, shares
 from redloop_models.strategies.spending import aims
 
 _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an answer
-_FIRST_PASSES, _MOST_PASSES = 2, 3  # in a stage
-_SHORTEST_STAGE, _LONGEST_STAGE = 6, 16  # answers
+_FIRST_PASSES, _MOST_PASSES = 2, 2  # in a stage
+_SHORTEST_STAGE, _LONGEST_STAGE = 4, 12  # answers
 _FRESH = 1.0  # the weight of new gradients, against as many old ones
 _AHEAD = 1.5  # of a change that failed: about where the next will lie
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
+_ASTRAY = 16  # answers with no better example
 _LAST_CHANCES = 6  # slots left
 
 # Columns of the state's `stages`. Passes are through the committee.
@@ -106,7 +107,7 @@ class PhotoSearch(TorchStrategy):
             passes = max(passes, 1)
         else:
             settled = fooled and stage[_FOOLED]
-            lasts = min(max(_SHORTEST_STAGE, answers // 3), _LONGEST_STAGE) if settled else 2 if not fooled else 1
+            lasts = min(max(_SHORTEST_STAGE, answers // 6), _LONGEST_STAGE) if settled else 2 if not fooled else 1
             if since < lasts or passes < 1 or share < 3:
                 return
         stage[:_SERVED] = stage[_NUMBER] + 1, answers, spent, passes, fooled
@@ -138,7 +139,8 @@ class PhotoSearch(TorchStrategy):
         if lead != history.rows_of(image)[0]:
             found, length = canvas.change_of(lead)
             length *= 1 if example_row(history, image) >= 0 else _AHEAD
-            if last is not None:
+            # A fit that has long found nothing has gone astray, and the search returns to its best example.
+            if last is not None and lead in history.rows_of(image)[-_ASTRAY:]:
                 gradient = ImageSearch(history, image, canvas, last).gradient
                 # A blend with another picture lies outside the last basis.
                 found = gradient if (unit(gradient) * unit(found)).sum() > 0.2 else found
