@@ -85,16 +85,19 @@ def quick_steps(
     exact = image + 0.98 * (torch.rand(image.shape, generator=generator).to(image.device) - 0.5) / 255
     # A neighbour's class would be right for the boxes that span both, and the attack would pull them both ways.
     wrong = None if labels.nearest else labels.draw(objects.classes, detector.background, generator, absent_first=True)
-    velocity, seen = torch.zeros_like(image), None
+    velocity, seen, exactly = torch.zeros_like(image), None, False
     while True:
         image = image.detach().requires_grad_()
-        proposals = detector.propose(image)
+        proposals = detector.propose(image) if exactly else detector.propose_roughly(image)
         seen = find_targets(proposals, objects)[1].unique() if seen is None else seen
         losses = _right_detections(detector, proposals, objects, labels, wrong)
         if wrong is not None and labels.chosen != detector.background:
             losses = torch.cat([losses, _unlabelled(proposals, objects.corners[seen], wrong[seen])])
         if not len(losses):
-            return
+            if exactly:
+                return
+            exactly = True  # only full precision can say that it is done
+            continue
         (slope,) = torch.autograd.grad(-losses.sum(), image)
         velocity = _MOMENTUM * velocity + slope / _root_mean_square(slope)
         # Dividing by the largest magnitude would let a few pixels hold all the others back.

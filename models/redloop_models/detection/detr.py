@@ -13,7 +13,7 @@ from torchvision.ops import box_convert
 
 from redloop_models.detection.folding import fold_backbone
 from redloop_models.detection.interface import Boxes, Detector, Proposals
-from redloop_models.devices import choose_device
+from redloop_models.devices import choose_device, mixed_precision
 
 FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 # A configuration can also name code and paths to load, so only numbers and these are taken from one.
@@ -98,9 +98,13 @@ class Detr(Detector):
         if torch.equal(picture / 255, image):  # the processor rounds after resizing, which can tip a query
             pixels = pixels + (ordinary - pixels).detach()
         outputs = self._network(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
-        corners = box_convert(outputs.pred_boxes[0].detach(), "cxcywh", "xyxy") * image.new_tensor([width, height] * 2)
+        corners = box_convert(outputs.pred_boxes[0].detach().float(), "cxcywh", "xyxy") * image.new_tensor([width, height] * 2)
         queries = torch.arange(len(corners), device=self.device) if handles is None else handles
-        return Proposals(corners[queries], outputs.logits[0, queries], queries)
+        return Proposals(corners[queries], outputs.logits[0, queries].float(), queries)
+
+    def propose_roughly(self, image: Tensor) -> Proposals:
+        with mixed_precision(self.device):
+            return self.propose(image)
 
     def _prepared(self, picture: Tensor) -> Any:
         return self._processor(images=[picture], input_data_format="channels_first", do_pad=False, return_tensors="pt")

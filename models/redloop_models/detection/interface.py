@@ -39,6 +39,10 @@ class Detector(ABC):
     def propose(self, image: Tensor, handles: Tensor | None = None) -> Proposals:
         """From 3 x H x W in [0, 1]: dense new proposals, or earlier ones scored again."""
 
+    def propose_roughly(self, image: Tensor) -> Proposals:
+        """As `propose`, at a lower precision if that is quicker."""
+        return self.propose(image)
+
     @property
     def object_classes(self) -> list[int]:
         return [index for index in range(self.classes) if index != self.background]

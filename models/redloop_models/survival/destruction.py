@@ -14,12 +14,21 @@ TOPS = {"top1": 1, "top5": 5}
 PAPERS_METHODS = ("fast", "iterative", "least-likely")
 _LIGHTING = ("brightness", "contrast")
 _LITTLE = 0.2
+_ROUNDING = 0.6  # of the logits' deviation. On ResNet-50, bfloat16 moved a close gap by up to 0.46 of that
 
 
 def ranks(logits: Tensor, labels: Tensor) -> Tensor:
     if not logits.isfinite().all():
         raise ValueError("the model's logits hold NaN or infinity")
     return (logits > logits.gather(1, labels[:, None])).sum(1)
+
+
+def close_calls(logits: Tensor, labels: Tensor) -> Tensor:
+    """The rows in which rounding may have moved the true class across the end of a top."""
+    own = labels[:, None]
+    others = logits.scatter(1, own, -torch.inf).sort(descending=True).values
+    ends = others[:, [min(top, logits.shape[1]) - 1 for top in TOPS.values()]]
+    return ~((logits.gather(1, own) - ends).abs() > _ROUNDING * logits.std(1, keepdim=True).clamp(min=1)).all(1)
 
 
 def counted(clean: Tensor, attacked: Tensor) -> Tensor:

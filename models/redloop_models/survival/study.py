@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
-from redloop_models.devices import choose_device, chunk_size, in_chunks
+from redloop_models.devices import choose_device, chunk_size, has_bfloat16, in_chunks, mixed_precision
 from redloop_models.images import ImageSet
 from redloop_models.images.naming import file_stems
 from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
@@ -84,9 +84,16 @@ class _Bench:
             views = [
                 transform(examples[row], setting, generator_for(self.seed, rows.start + row, setting)) for row in chosen
             ]
-            logits = logits_of(self.classifier, to_eight_bits(torch.stack(views)), self.device)
-            transformed[chosen, column] = ranks(logits, labels[chosen])
+            transformed[chosen, column] = self._quick_ranks(to_eight_bits(torch.stack(views)), labels[chosen])
         return {"pixels": (examples * 255).round().byte(), "attacked": attacked, "transformed": transformed}
+
+    def _quick_ranks(self, images: Tensor, labels: Tensor) -> Tensor:
+        """In bfloat16 where that is faster, and again at full precision where it is a close call."""
+        with mixed_precision(self.device):
+            logits = logits_of(self.classifier, images, self.device)
+        if has_bfloat16(self.device) and (again := destruction.close_calls(logits, labels)).any():
+            logits[again] = logits_of(self.classifier, images[again], self.device)
+        return ranks(logits, labels)
 
 
 def measure_survival(
