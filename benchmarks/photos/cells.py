@@ -13,13 +13,17 @@ import torch
 from peers.oracle import BudgetSpentError
 from photos.ledger import PhotoLedger
 from photos.targets import TARGETS, PhotoTarget, Replier, load_photos
+from photos.transfer_peers import MEMBERS
 from redloop_models.core.allowance import Allowance
 from redloop_models.core.criteria import Misclassified
 from redloop_models.core.distances import DISTANCES
 from redloop_models.core.history import Task
 from redloop_models.core.local import LocalCampaign
 from redloop_models.core.pictures import Medium
+from redloop_models.devices import choose_device
 from redloop_models.strategies.photos import PhotoSearch
+from redloop_models.strategies.photos.members import default_members
+from redloop_models.surrogates import load_timm
 
 PEERS = {
     "committee": "photos.transfer_peers:committee",
@@ -44,6 +48,15 @@ class Timed:
         return logits
 
 
+def _load_networks(method: str) -> None:
+    """Before the clock starts."""
+    if method == "redloop":
+        default_members(choose_device())
+    elif "transfer" in PEERS[method.split(":")[0]]:
+        for name in MEMBERS:
+            load_timm(name)
+
+
 @dataclass(frozen=True)
 class Experiment:
     part: str
@@ -64,6 +77,7 @@ class Experiment:
         A peer takes one photo at a time, and goes on from those that are `done`.
         """
         photos, done = load_photos(folder, TARGETS[self.target], self.part, self.photos), list(done)
+        _load_networks(self.method)
         while len(done) < len(photos):
             target, start = Timed(TARGETS[self.target]), time.process_time()
             found = (

@@ -98,7 +98,9 @@ class Detr(Detector):
         if torch.equal(picture / 255, image):  # the processor rounds after resizing, which can tip a query
             pixels = pixels + (ordinary - pixels).detach()
         outputs = self._network(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
-        corners = box_convert(outputs.pred_boxes[0].detach().float(), "cxcywh", "xyxy") * image.new_tensor([width, height] * 2)
+        corners = box_convert(outputs.pred_boxes[0].detach().float(), "cxcywh", "xyxy") * image.new_tensor(
+            [width, height] * 2
+        )
         queries = torch.arange(len(corners), device=self.device) if handles is None else handles
         return Proposals(corners[queries], outputs.logits[0, queries].float(), queries)
 

@@ -13,7 +13,7 @@ from redloop_models.forensics.interface import PictureVerdict
 _FOLDS = 5
 _GATE_MIN_PICTURES = 10
 _GATE_MARGIN = 3.0  # deviations below other classes' pictures
-_GATE_MIN_RECALL = 0.5
+_GATE_MIN_RECALL = 0.25
 _WEIGHT_PENALTY = 1.0
 _USUAL_TRUST = torch.tensor([0.5, 1.0])  # in the classifier, and in the probe
 # Held-out pictures may show no mistake at all, but other people's will, so a class needs a chance of 73% at least.
@@ -71,7 +71,7 @@ def _folds(targets: Tensor) -> list[Tensor]:
 
 
 def _gates(own: Tensor, others: Tensor) -> Tensor:
-    """A signal gates only if most of the class lies well clear of everything else. Otherwise it is just a feature."""
+    """A signal gates only if a quarter of the class lies well clear of everything else. Otherwise it is just a feature."""
     if min(len(own), len(others)) < _GATE_MIN_PICTURES:
         return torch.full(own.shape[1:], NO_GATE)
     nearest = others.sort(0).values[: max(len(others) // 2, _GATE_MIN_PICTURES)]

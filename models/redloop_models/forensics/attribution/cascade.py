@@ -14,7 +14,7 @@ from redloop_models.forensics.attribution.autoencoders import Autoencoder, Kind
 from redloop_models.forensics.attribution.branches import Branch, Examination
 from redloop_models.forensics.attribution.checkpoints import build_autoencoder, fill
 from redloop_models.forensics.attribution.classifier import Classifier, choose_backbone
-from redloop_models.forensics.attribution.fingerprints import fingerprints
+from redloop_models.forensics.attribution.fingerprints import LENGTH, fingerprints
 from redloop_models.forensics.attribution.grids import GridFinder
 from redloop_models.forensics.attribution.handling import HANDLINGS, JUDGED, Handling, with_reason
 from redloop_models.forensics.attribution.probes import LinearProbe
@@ -71,7 +71,7 @@ class Cascade:
     description: CascadeDescription
     autoencoders: list[Autoencoder]
     classifier: Classifier
-    router: LinearProbe  # from a picture's textures to its handling
+    router: LinearProbe  # from a picture's textures and fingerprint to its handling
     grids: list[GridFinder]
     branches: dict[Handling, Branch]
 
@@ -88,7 +88,7 @@ class Cascade:
         }
         grids = [GridFinder(autoencoder.layout.period) for autoencoder in autoencoders]
         quick = [with_winograd(autoencoder) for autoencoder in autoencoders]
-        return cls(description, quick, classifier, LinearProbe(sum(PARTS), len(HANDLINGS)), grids, branches)
+        return cls(description, quick, classifier, LinearProbe(sum(PARTS) + LENGTH, len(HANDLINGS)), grids, branches)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -129,8 +129,9 @@ class Cascade:
         smallest = description.crop if description.knows_handling else description.window
         return fitted_within(picture, description.window, smallest)
 
-    def handling_of(self, own_textures: Tensor) -> Handling:
-        return HANDLINGS[int(self.router(own_textures).argmax())]
+    def handling_of(self, own_textures: Tensor, prints: Tensor) -> Handling:
+        """The fingerprint has the finest colour, which even a mild JPEG wipes out."""
+        return HANDLINGS[int(self.router(torch.cat([own_textures[: sum(PARTS)], prints[0]])).argmax())]
 
     def signals(self, index: int, window: Tensor) -> Tensor:
         described = self.description.autoencoders[index]
@@ -150,7 +151,7 @@ class Cascade:
             return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage="small")
         window = self.window_of(picture)
         own_textures = textures(window)
-        handling = self.handling_of(own_textures)
+        handling = self.handling_of(own_textures, fingerprints(window, every_offset=False))
         if handling == "degraded":
             return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage=handling)
         branch = self.branches[handling]

@@ -11,6 +11,7 @@ from torch import Tensor
 from redloop_models.forensics.attribution.branches import Examination
 from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold
 from redloop_models.forensics.attribution.cascade import Cascade
+from redloop_models.forensics.attribution.fingerprints import fingerprints
 from redloop_models.forensics.attribution.handling import COPIES, HANDLINGS, JUDGED, Handling, handled, with_reason
 from redloop_models.forensics.attribution.metric import summarise
 from redloop_models.forensics.attribution.signals import SIGNAL_COUNT
@@ -48,7 +49,7 @@ def fit_branches(cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, 
     ).T
     features, prints = torch.stack([each.features for each in examined]), torch.cat([each.prints for each in examined])
     parts = torch.stack([each.textures for each in examined]).split(PARTS + cascade.classifier.early_counts, dim=1)
-    cascade.router.fit([*parts[: len(PARTS)]], handlings, torch.ones(len(handlings)))
+    cascade.router.fit([*parts[: len(PARTS)], prints], handlings, torch.ones(len(handlings)))
     for index, (handling, branch) in enumerate(cascade.branches.items()):
         supervisor.progress(1)
         branch.probe.fit([*parts], targets, torch.where(handlings == index, 1, _OTHER_HANDLINGS))
@@ -64,7 +65,7 @@ def calibrate_branches(
     """Returns the figures of these pictures and of their copies, each judged by rules calibrated without it."""
     classes = cascade.description.classes
     copies = [*_copies(cascade, windows, targets, [*range(len(windows))], seed, supervisor, held_out=True)]
-    routed = [cascade.handling_of(copy.examined.textures[: sum(PARTS)]) for copy in copies]
+    routed = [cascade.handling_of(copy.examined.textures, copy.examined.prints) for copy in copies]
     verdicts = [PictureVerdict(name="", label=OUTLIER, stage="degraded")] * len(copies)
     for handling, branch in cascade.branches.items():
         # Those that were made so keep the classes even, and those that the router sends are what it will meet.
@@ -126,7 +127,8 @@ def _copies(
 
 def _measured(cascade: Cascade, window: Tensor, handling: Handling, *, held_out: bool) -> dict[str, Tensor]:
     own_textures, signals = textures(window), torch.zeros(len(cascade.autoencoders), SIGNAL_COUNT)
-    lossless = held_out and "lossless" in (handling, cascade.handling_of(own_textures))
+    prints = fingerprints(window, every_offset=False)
+    lossless = held_out and "lossless" in (handling, cascade.handling_of(own_textures, prints))
     for index in range(len(signals) if lossless else 0):
         signals[index] = cascade.signals(index, window)
     return vars(cascade.examine(window, own_textures, every_offset=lossless)) | {"signals": signals}

@@ -17,13 +17,14 @@ TWO_TRIPS: Signals = ("reconstruction error", "error ratio", "latent distance")
 ONE_TRIP: Signals = ("reconstruction error", "detail error", "texture error")
 
 _ROUNDING_ERROR = 1 / 12 / 255**2  # of an 8-bit pixel; no smaller error means anything
-_CPU_SIDE = 64
+# Stable Diffusion's loses as much of a smaller block of its own pictures as of a photo.
+_CPU_SIDES = {"sd": 128, "rar": 64, "taming": 64}
 _BORDER = 4  # pixels that the network's padding spoils
 
 
 def signal_side(kind: Kind, window: int, device: torch.device) -> int:
     """A CPU takes seconds for a whole window, so it looks at a part. VAR's tokens span the picture, though."""
-    return min(window, _CPU_SIDE) if device.type == "cpu" and kind != "var" else window
+    return min(window, _CPU_SIDES.get(kind, window)) if device.type == "cpu" else window
 
 
 @torch.no_grad()

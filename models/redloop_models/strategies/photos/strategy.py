@@ -11,6 +11,7 @@ from torch import Tensor
 
 from redloop_models.core.history import History
 from redloop_models.core.strategy import Plan, Progress, State, unwatched
+from redloop_models.devices import has_bfloat16
 from redloop_models.strategies.base import TorchStrategy
 from redloop_models.strategies.photos.basis import Basis, unit
 from redloop_models.strategies.photos.canvas import Canvas
@@ -24,7 +25,8 @@ from redloop_models.strategies.photos.shares import HELD, allot, shares
 from redloop_models.strategies.spending import aims
 
 _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an answer
-_FIRST_PASSES, _MOST_PASSES = 2, 2  # in a stage
+_WITHOUT_BFLOAT16 = 0.7  # as many, since each takes longer
+_STAGE_PASSES = 2  # one for each member of a seat
 _SHORTEST_STAGE, _LONGEST_STAGE = 4, 12  # answers
 _FRESH = 1.0  # the weight of new gradients, against as many old ones
 _AHEAD = 1.5  # of a change that failed: about where the next will lie
@@ -99,11 +101,10 @@ class PhotoSearch(TorchStrategy):
         """Begin a new stage if one is due, and the image's answers have earned the computation."""
         answers, fooled = history.answers[image], example_row(history, image) >= 0
         since, spent = answers - stage[_ANSWERS], stage[_PASSES_BEFORE] + stage[_PASSES]
-        earned = int(self.effort * _PASSES_AN_ANSWER * (answers + min(share + 1, 8)) - spent)
-        passes = min(earned, math.ceil(self.effort * _MOST_PASSES))
-        if not stage[_NUMBER]:
-            passes = max(min(passes, math.ceil(self.effort * _FIRST_PASSES)), 1)
-        elif not fooled and share < _LAST_CHANCES:  # a longer step in an old direction soon gains nothing
+        rate = self.effort * _PASSES_AN_ANSWER * (1 if has_bfloat16(self.device) else _WITHOUT_BFLOAT16)
+        passes = min(int(rate * (answers + min(share + 1, 8)) - spent), math.ceil(self.effort * _STAGE_PASSES))
+        # Near the end it cannot wait, since a longer step in an old direction soon gains nothing.
+        if not stage[_NUMBER] or (not fooled and share < _LAST_CHANCES):
             passes = max(passes, 1)
         else:
             settled = fooled and stage[_FOOLED]
