@@ -11,6 +11,7 @@ from redloop_models.core.steadiness import Measurement, Steadiness
 AIM = 2.5
 _PROMISING = 1.5
 _BORNE_OUT = 1.3  # the mean of the repeats, which the choice of the smallest example has not flattered
+_CHECKS_OF_NOISE = 8  # before its size is trusted
 
 _MOST_CONTENDERS = 3
 _MOST_PUSHES = 4
@@ -38,6 +39,7 @@ class Evidence(BaseModel):
     repeats: list[float] = []  # margins
     pushes: int = 0
     weak: bool = False  # a repeat did not fool the target
+    borne_out: bool = False  # against noise. It stays so, however the estimate of the noise drifts
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -93,6 +95,9 @@ class Standing(BaseModel):
                 ahead = [other for other in ahead if self._prospect(other, target) < each.rank]
                 break
             ahead.append(each)
+        else:  # with nothing to report yet, a sure example goes before a smaller gamble
+            safe = [each for each in ahead if self._is_safe(each, target)]
+            ahead = safe or ahead
         return min(ahead, key=lambda each: self._prospect(each, target), default=None)
 
     def doubts_clean(self, target: Steadiness) -> bool:
@@ -125,7 +130,9 @@ class Standing(BaseModel):
         if target.labels_only:
             return evidence.weak or not evidence.pushes
         if len(evidence.repeats) > 1:
-            return evidence.weak or fmean(evidence.repeats) < _BORNE_OUT * self._noise(target)
+            return evidence.weak or not (
+                evidence.borne_out or fmean(evidence.repeats) >= _BORNE_OUT * self._noise(target)
+            )
         return evidence.weak or evidence.first.margin < _PROMISING * self._noise(target)
 
     def stretch(self, evidence: Evidence, target: Steadiness) -> float:
@@ -161,8 +168,11 @@ class Standing(BaseModel):
         self.contenders = [each for each in self.contenders if each is not evidence]
 
     def revise(self, target: Steadiness) -> None:
-        """Forget what came in a reply that has turned out not to be the model's."""
+        """Forget what came in a reply that has turned out not to be the model's, and settle what is borne out."""
         self.contenders = [each for each in self.contenders if each.request not in target.distrusted]
+        if target.noisy and target.checks >= _CHECKS_OF_NOISE:
+            for each in self.contenders:
+                each.borne_out |= self._counts(each, target)
         if self.clean is not None and self.clean.request in target.distrusted:
             self.clean, self.contenders, self.answers = None, [], 0
             self.right = self.already_wrong = self.corroborated = False
@@ -175,6 +185,10 @@ class Standing(BaseModel):
             return bool(evidence.repeats) or (evidence.vouched and target.steady)
         borne_out = evidence is self.clean or target.labels_only or not self.is_weak(evidence, target)
         return borne_out and not self.repeats_needed(evidence, target)
+
+    def _is_safe(self, evidence: Evidence, target: Steadiness) -> bool:
+        clear = target.noisy and not target.labels_only and evidence.first.margin >= AIM * self._noise(target)
+        return clear and not (evidence.substitute or self.is_weak(evidence, target))
 
     def _prospect(self, evidence: Evidence, target: Steadiness) -> tuple[bool, float]:
         weak = self.is_weak(evidence, target)

@@ -71,7 +71,7 @@ def _folds(targets: Tensor) -> list[Tensor]:
 
 
 def _gates(own: Tensor, others: Tensor) -> Tensor:
-    """A signal gates only if a quarter of the class lies well clear of everything else. Otherwise it is just a feature."""
+    """A signal gates only if a quarter of the class lies well clear of all else. Otherwise it is just a feature."""
     if min(len(own), len(others)) < _GATE_MIN_PICTURES:
         return torch.full(own.shape[1:], NO_GATE)
     nearest = others.sort(0).values[: max(len(others) // 2, _GATE_MIN_PICTURES)]
