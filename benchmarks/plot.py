@@ -8,11 +8,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 HERE = Path(__file__).parent
-PEERS = {"lock-and-ram": "lock-and-ram", "gfcs": "GFCS", "simba": "SimBA", "square": "Square"}
+PEERS = {"gfcs": "GFCS", "simba": "SimBA", "square": "Square"}
 COLOURS = {
     "learned": "#0072b2",
-    "label search (labels only)": "#56b4e9",
-    "lock-and-ram": "#d55e00",
     "GFCS": "#009e73",
     "SimBA": "#cc79a7",
     "Square": "#e69f00",
@@ -25,17 +23,15 @@ def read(name: str) -> dict[str, Any]:
 
 
 def curves(target: str) -> dict[str, Any]:
-    found = {}
-    if seeds := read("learned").get(target, {}).get("24 rounds"):
+    found, runs = {}, read("scores").get(target, {})
+    if seeds := runs.get("learned, 24 rounds"):
         found["learned"] = np.mean([run["by_round"] for run in seeds.values()], axis=0)
-    if run := read("labels").get(target, {}).get("alone"):
-        found["label search (labels only)"] = run["by_round"]
     peers = read("peers")[target]
     return found | {label: peers[method]["by_round"] for method, label in PEERS.items() if method in peers}
 
 
 def main() -> None:
-    peers = read("peers")
+    peers = {target: each for target, each in read("peers").items() if target in read("scores")}
     figure, panels = plt.subplots(1, len(peers), figsize=(3.2 * len(peers), 4), sharey=True, layout="constrained")
     lines = {}
     for panel, target in zip(np.atleast_1d(panels), peers, strict=True):

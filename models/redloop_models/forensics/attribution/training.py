@@ -28,7 +28,7 @@ from redloop_models.forensics.interface import OUTLIER
 from redloop_models.images import PictureFile
 from redloop_models.supervision import UNSUPERVISED, Summary, Supervisor
 
-DEFAULT_EPOCHS = 45
+DEFAULT_EPOCHS = 30
 _ROWS_A_CHECKPOINT = 64
 
 
