@@ -105,7 +105,10 @@ def _confirmations(history: History, image: int, *, thorough: bool) -> list[Chec
         return checks
     if standing.is_weak(pending, target):
         return [*checks, Check(image, Purpose.PUSH, pending)]
-    return checks + [Check(image, Purpose.REPEAT, pending)] * max(min(standing.repeats_needed(pending, target), 2), 1)
+    at_once = 1 if pending.suspect else 2  # one more broken reply must not be enough
+    return checks + [Check(image, Purpose.REPEAT, pending)] * max(
+        min(standing.repeats_needed(pending, target), at_once), 1
+    )
 
 
 def _witnesses(history: History, slots: int, *, closing: bool) -> list[Check]:

@@ -81,8 +81,14 @@ class Grader:
         if len(standings) < _FEWEST_FOR_STOCK:
             return
         prediction = grades[0].reading.prediction
-        earlier = [self.standings[each.image].find(each.origin) for each in observations if each.purpose.repeats]
-        contradicts = not self.target.noisy and any(old and old.first.prediction != prediction for old in earlier)
+        earlier = [
+            (old.first, grade.reading)
+            for each, grade in zip(observations, grades, strict=True)
+            if each.purpose.repeats and (old := self.standings[each.image].find(each.origin))
+        ]
+        contradicts = any(
+            old.prediction != prediction and self.target.is_beyond_noise(old, new) for old, new in earlier
+        )
         mixed = len({standing.label for standing in standings} - {None}) > 1
         if all(each.purpose == Purpose.CLEAN for each in observations):
             # If it happens again, it is more likely the settings, which the check of the labels will say.
@@ -164,8 +170,8 @@ class Grader:
             target.resumed -= target.resumed > 0 and not target.doubted
             standing.corroborated |= is_clean
             standing.confirmed_at = standing.confirmed_at if is_clean else standing.answers
-            if is_clean or grade.fooled:
-                old.repeats, old.weak = [grade.reading.margin], False
+            if is_clean or (grade.fooled and not old.weak):
+                old.repeats, old.weak = [*old.repeats[-1:], grade.reading.margin], False
             else:
                 standing.drop(old)
             return
@@ -187,7 +193,8 @@ class Grader:
 
     def _weigh_noisy(self, standing: Standing, old: Evidence, grade: Grade) -> None:
         reading = grade.reading
-        self.target.record(old.first, reading, of_example=old is not standing.clean)
+        if not old.suspect:  # or a broken reply would pass for noise
+            self.target.record(old.first, reading, of_example=old is not standing.clean)
         if old.repeats or old is standing.clean:  # the first answer of an example was picked for being high
             standing.scatter += (reading.margin - [old.first.margin, *old.repeats][-1]) ** 2 / 2
             standing.pairs += 1

@@ -90,7 +90,9 @@ class Standing(BaseModel):
         ahead: list[Evidence] = []
         for each in self.contenders:
             if self._counts(each, target):
-                if not ahead and not each.repeats and (thorough or each.observation < target.recheck_before):
+                unsure = not each.repeats and (thorough or each.observation < target.recheck_before)
+                # Where replies have been broken, an answer and its one repeat may both have been.
+                if not ahead and (unsure or (target.distrusted and len(each.repeats) == 1 and not each.vouched)):
                     return each
                 ahead = [other for other in ahead if self._prospect(other, target) < each.rank]
                 break
@@ -120,7 +122,9 @@ class Standing(BaseModel):
         return begun or stalled or self.answers >= checkpoint
 
     def repeats_needed(self, evidence: Evidence, target: Steadiness) -> int:
-        wanted = (5 if target.labels_only else 2) if target.noisy else 1
+        # A clean picture cannot be pushed further across, so a narrow miss is asked more often.
+        narrow = evidence is self.clean and fmean(evidence.repeats or [0]) < _BORNE_OUT * self._noise(target)
+        wanted = (5 if target.labels_only or narrow else 2) if target.noisy else 1
         return max(wanted - len(evidence.repeats), 0)
 
     def is_weak(self, evidence: Evidence, target: Steadiness) -> bool:

@@ -80,6 +80,9 @@ class Steadiness(BaseModel):
         """Its scores have come back the same."""
         return self.steady and not self.labels_only
 
+    def is_beyond_noise(self, old: Measurement, new: Measurement) -> bool:
+        return not self.noisy or abs(new.margin - old.margin) > _BEYOND_NOISE * self.noise > 0
+
     def record(self, old: Measurement, new: Measurement, *, of_example: bool) -> None:
         self.checks, self.unchecked = self.checks + 1, 0
         self.example_checks += of_example
