@@ -53,7 +53,7 @@ def _hold_attention(network: nn.Module) -> None:
         if name.endswith(("q_norm", "k_norm")):
             module.register_forward_hook(lambda module, inputs, output: output.detach())
         if hasattr(module, "fused_attn"):  # the fused kernel would work out those gradients anyway
-            module.fused_attn = False  # type: ignore[assignment]
+            module.fused_attn = False
 
 
 def _soften_relus(network: nn.Module) -> None:
