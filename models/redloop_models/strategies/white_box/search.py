@@ -10,8 +10,9 @@ from redloop_models.core.strategy import Progress
 from redloop_models.devices import chunk_size, in_chunks
 from redloop_models.solvers import Problem, Solution, bs_pgd, minimum_norm
 from redloop_models.solvers.geometry import lengths, per_image
+from redloop_models.strategies.white_box.squares import square_search
 
-_STEPS, _HEAT_STEPS = 35, 10
+_STEPS, _HEAT_STEPS, _SQUARE_STEPS = 35, 10, 1500
 _RIVALS, _FINALISTS = 9, 2
 _NEAR = 1.25  # an example up to this many radii long may yet be brought within the radius
 _MOST_BLUR = 0.2
@@ -46,6 +47,8 @@ class ThoroughSearch:
         for radius in sorted(radii, reverse=True):
             for attempt in (problem, *finals):
                 self._press(attempt, radius)
+            if problem.norm == "linf":
+                self._try_squares(radius)
         return self._best
 
     def _descend(self, problem: Problem, steps: int, start: Solution | None = None) -> Solution:
@@ -61,9 +64,9 @@ class ThoroughSearch:
 
     def _press(self, problem: Problem, radius: float) -> None:
         """PGD at the radius itself, for the images that are nearly within it."""
-        norms, best = self._lengths(self._best), self._best
-        if not len(rows := ((norms > radius) & ((norms < _NEAR * radius) | ~best.found)).nonzero().flatten()):
+        if not len(rows := self._nearly_within(radius)):
             return
+        best = self._best
         epsilon = torch.full((len(rows),), radius, device=rows.device)
         found = bs_pgd(
             problem[rows],
@@ -76,6 +79,27 @@ class ThoroughSearch:
             seed=int(torch.randint(2**31, ())),
             progress=self._next_report(),
         )
+        self._keep_rows(rows, found)
+
+    def _try_squares(self, radius: float) -> None:
+        """Where gradients mislead, a search without them gets further."""
+        if not len(rows := self._nearly_within(radius)):
+            return
+        part, starts, report = self._problem[rows], self._best.candidates[rows], self._next_report()
+
+        def search(chunk: slice) -> Solution:
+            own = part[chunk]
+            found = square_search(own.margin, own.images, starts[chunk], radius, self._scaled(_SQUARE_STEPS), report)
+            return Solution(found, own.margin(found) > 0)
+
+        self._keep_rows(rows, Solution.join(in_chunks(search, len(rows), self._chunk)))
+
+    def _nearly_within(self, radius: float) -> Tensor:
+        norms = self._lengths(self._best)
+        return ((norms > radius) & ((norms < _NEAR * radius) | ~self._best.found)).nonzero().flatten()
+
+    def _keep_rows(self, rows: Tensor, found: Solution) -> None:
+        best = self._best
         self._keep(
             Solution(best.candidates.index_copy(0, rows, found.candidates), best.found.index_copy(0, rows, found.found))
         )
