@@ -28,7 +28,6 @@ _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an ans
 _WITHOUT_BFLOAT16 = 0.7  # as many, since each takes longer
 _STAGE_PASSES = 2  # one for each member of a seat
 _SHORTEST_STAGE, _LONGEST_STAGE = 4, 12  # answers
-_FRESH = 1.0  # the weight of new gradients, against as many old ones
 _AHEAD = 1.5  # of a change that failed: about where the next will lie
 _FAMILIES = 3  # of the user's surrogates
 _STUBBORN = 8  # answers with no example
@@ -145,7 +144,7 @@ class PhotoSearch(TorchStrategy):
                 gradient = ImageSearch(history, image, canvas, last).gradient
                 # A blend with another picture lies outside the last basis.
                 found = gradient if (unit(gradient) * unit(found)).sum() > 0.2 else found
-        fresh = _FRESH * math.sqrt(passes / max(before, 1))
+        fresh = math.sqrt(passes / max(before, 1))  # the weight of the new gradients, against the old
         gathered = math.sqrt(passes * len(self._committee.seats))
 
         def point(total: Tensor | None) -> Tensor:
