@@ -16,6 +16,8 @@ from redloop_models.core.random_search import RandomSearch
 from redloop_models.core.substitutes import Neighbours
 from support.target import SHAPE, logits_of, sample_images
 
+STOCK = np.array([0, 0, 50, 0])
+
 
 def campaign(count, *, norm="l2", medium=None, labelled=True, **allowance):
     pixels, labels = sample_images(count)
@@ -53,7 +55,7 @@ def test_whatever_is_lost_or_broken_the_budget_holds_and_what_counts_replays(see
 
     def target(images):
         sent.append(len(images))
-        logits = logits_of(images) + (len(sent) == stock) * np.array([0, 0, 50, 0])
+        logits = logits_of(images) + (len(sent) == stock) * STOCK
         reply = answers(logits, labels_only)
         reply.logits[[generator.random() < 0.1 for _ in images]] = np.nan
         return reply
@@ -81,6 +83,35 @@ def test_most_images_end_fooled_on_a_noisy_target_and_replay(per_request, labels
     assert history.target.noisy
     assert counted.mean() > 0.5
     assert np.mean([(logits(examples).argmax(1) != labels)[counted] for _ in range(30)]) >= 0.85
+
+
+@pytest.mark.parametrize("per_request", [1, 12])
+@pytest.mark.parametrize("seed", range(12))
+def test_frequent_stock_replies_pass_neither_for_examples_nor_for_a_new_model(per_request, seed):
+    local, _, labels = campaign(12, width=12, per_request=per_request, rounds=40)
+    luck = random.Random(seed)
+    *_, history = local.run(lambda images: answers(logits_of(images) + (luck.random() < 0.04) * STOCK))
+    examples, counted = np.stack([history.example(image) for image in range(12)]), reported(history)
+    assert not history.target.changed
+    assert counted.mean() > 0.5
+    assert (logits_of(examples).argmax(1) != labels)[counted].all()
+
+
+@pytest.mark.parametrize(("count", "per_request"), [(1, 1), (3, 3), (12, 1), (12, 12)])
+def test_a_new_model_is_noticed_after_a_break(count, per_request):
+    local, _, _ = campaign(count, width=count, per_request=per_request, rounds=40)
+    shift = np.zeros(4)
+    for history in local.run(lambda images: answers(logits_of(images) + shift)):
+        if history.rounds_spent == 15:
+            history.target, shift[:] = history.target.resuming(), (0.7, -0.7, 0.3, 0)
+    assert history.target.changed
+    assert history.rounds_spent < 25
+
+
+def test_a_campaign_of_three_slots_tries_a_candidate():
+    local, _, _ = campaign(1, width=1, per_request=1, rounds=3)
+    *_, history = local.run(lambda images: answers(logits_of(images)))
+    assert history.rows["norm"].any()
 
 
 @pytest.mark.parametrize(("per_request", "share"), [(100, 0.055), (1, 0.1)])

@@ -7,12 +7,14 @@ from itertools import islice
 
 import numpy as np
 
+from redloop_models.core.grading import FEWEST_FOR_STOCK
 from redloop_models.core.history import History
 from redloop_models.core.observations import Purpose
 from redloop_models.core.standing import Evidence
 
 _ANSWERS_A_WITNESS = 50
 _THOROUGH_FROM = 20  # answers an image. Below that, repeating every example costs a steady target over 3% of its score
+_FEWEST_FOR_A_WITNESS = 6  # slots in all
 _TURNS_AGAINST_NOISE = 6, 9  # with scores, and with labels only
 
 
@@ -60,7 +62,7 @@ def trial_size(width: int, images: int) -> int:
 def _turns(history: History) -> int:
     """That an image may need to have its last example confirmed."""
     if not history.target.noisy:
-        return 1
+        return 1 + 2 * history.target.wariness * (history.allowance.per_request == 1)
     each = history.allowance.total // len(history.open)
     return max(min(_TURNS_AGAINST_NOISE[history.labels_only], each // 2), 2)
 
@@ -105,7 +107,9 @@ def _confirmations(history: History, image: int, *, thorough: bool) -> list[Chec
         return checks
     if standing.is_weak(pending, target):
         return [*checks, Check(image, Purpose.PUSH, pending)]
-    at_once = 1 if pending.suspect else 2  # one more broken reply must not be enough
+    at_once = (
+        1 if pending.suspect or (target.broken and history.allowance.per_request > 1) else 2
+    )  # one more broken reply must not be enough
     return checks + [Check(image, Purpose.REPEAT, pending)] * max(
         min(standing.repeats_needed(pending, target), at_once), 1
     )
@@ -125,7 +129,7 @@ def _witnesses(history: History, slots: int, *, closing: bool) -> list[Check]:
     alike = closing and allowance.per_request > 1 and slots > 2 and np.ptp(history.references) == 0
     if target.checks and target.unchecked < _ANSWERS_A_WITNESS and not alike:
         return []
-    if closing and not alike and target.checks:
+    if (closing and not alike and target.checks) or allowance.total < _FEWEST_FOR_A_WITNESS:
         return []
     count = 1 + (target.noisy or target.labels_only) * (slots // 40)
     return list(islice(_old_pictures(history, examples_first=target.checks % 2 == 1 and not alike), count))
@@ -138,12 +142,14 @@ def _trial(history: History, slots: int) -> list[Check]:
     )[:1]
     found = [(image, history.standings[image].find(observation)) for image, observation in known]
     pictures = [Check(image, Purpose.TRIAL, evidence) for image, evidence in found if evidence is not None]
-    for examples_first in (False, True, True):
+    for examples_first in (target.labels_only, target.labels_only or not target.accused, True):
         pictures += islice(_old_pictures(history, examples_first=examples_first, besides=pictures), 1)
-    checks = []
+    # Among so few images a stock reply cannot be told, and it must not give both answers.
+    checks, apart = [], history.allowance.per_request > 1 and history.open.sum() < FEWEST_FOR_STOCK
     for each in pictures[: trial_size(history.allowance.width, len(pictures))]:
-        trial = target.trials.get(each.evidence.observation)
-        checks += [Check(each.image, Purpose.TRIAL, each.evidence)] * (2 - len(trial.new if trial else ()))
+        if (trial := target.trials.get(each.evidence.observation)) and len(trial.new) > 1:
+            continue
+        checks += [Check(each.image, Purpose.TRIAL, each.evidence)] * (1 if trial or apart else 2)
     return checks[:slots]
 
 

@@ -11,7 +11,8 @@ from redloop_models.core.outputs import OutputSpace, filled, stacked
 from redloop_models.core.standing import Evidence, Standing
 from redloop_models.core.steadiness import Measurement, Steadiness, Trial
 
-_FEWEST_FOR_STOCK = 4  # images; fewer may well share a class
+FEWEST_FOR_STOCK = 4  # images; fewer may well share a class
+_KEPT_REPEATS = 7
 _JITTER = 2e-3  # of the largest score: what half precision, or another batch, does to a steady model
 
 
@@ -50,9 +51,9 @@ class Grader:
             self._refuse_stock(observations, scores, grades)
 
         graded = list(zip(observations, grades, strict=True))
-        self._hear_repeats([(each, grade) for each, grade in graded if each.purpose.repeats])
+        self._hear_repeats([(each, grade) for each, grade in graded if each.purpose.repeats], varied=varied)
         vouched = varied and not self.target.suspects
-        suspect = not varied and len({each.image for each in observations}) >= _FEWEST_FOR_STOCK
+        suspect = not varied and len({each.image for each in observations}) >= FEWEST_FOR_STOCK
         for each, grade in graded:
             if not each.purpose.repeats:
                 self._hear(each, grade, vouched=vouched, suspect=suspect)
@@ -78,7 +79,7 @@ class Grader:
     def _refuse_stock(self, observations: Sequence[Observation], scores: np.ndarray, grades: list[Grade]) -> None:
         """Heavy changes can truly send every picture to one class, so that alone is not enough."""
         standings = [self.standings[image] for image in {each.image for each in observations}]
-        if len(standings) < _FEWEST_FOR_STOCK:
+        if len(standings) < FEWEST_FOR_STOCK:
             return
         prediction = grades[0].reading.prediction
         earlier = [
@@ -110,6 +111,7 @@ class Grader:
             first=grade.reading,
             substitute=observation.substitute,
             vouched=vouched,
+            established=vouched,
             suspect=suspect,
         )
         self.target.unchecked += 1
@@ -141,7 +143,7 @@ class Grader:
             grade.reading.margin if grade.fooled else min(grade.reading.margin, 0), prediction, standing.label or 0
         )
 
-    def _hear_repeats(self, repeats: list[tuple[Observation, Grade]]) -> None:
+    def _hear_repeats(self, repeats: list[tuple[Observation, Grade]], *, varied: bool) -> None:
         target, blamed = self.target, set[int]()
         for observation, grade in repeats:
             standing = self.standings[observation.image]
@@ -152,18 +154,27 @@ class Grader:
                     old.substitute = True
                     standing.contenders.sort(key=lambda each: each.rank)
                 if observation.purpose == Purpose.TRIAL:
-                    self._open_trial(observation.image, old, grade.reading)
+                    self._open_trial(observation.image, standing, old, grade.reading)
                 elif target.noisy:
                     self._weigh_noisy(standing, old, grade)
                 else:
-                    self._weigh_steady(observation.image, standing, old, grade, blamed)
+                    self._weigh_steady(observation.image, standing, old, grade, blamed, varied=varied)
 
-    def _open_trial(self, image: int, old: Evidence, new: Measurement) -> None:
+    def _open_trial(self, image: int, standing: Standing, old: Evidence, new: Measurement) -> None:
         if self.target.doubted:
-            trial = Trial(image=image, request=old.request, vouched=old.vouched, old=old.first, new=[new])
-            self.target.trials[old.observation] = trial
+            self.target.trials[old.observation] = Trial(
+                image=image,
+                request=old.request,
+                vouched=old.vouched,
+                established=old.established,
+                clean=old is standing.clean,
+                old=old.first,
+                new=[new],
+            )
 
-    def _weigh_steady(self, image: int, standing: Standing, old: Evidence, grade: Grade, blamed: set[int]) -> None:
+    def _weigh_steady(
+        self, image: int, standing: Standing, old: Evidence, grade: Grade, blamed: set[int], *, varied: bool
+    ) -> None:
         target, is_clean = self.target, old is standing.clean
         if not grade.reading.differs(old.first, labels_only=target.labels_only):
             target.record(old.first, grade.reading, of_example=not is_clean)
@@ -171,34 +182,41 @@ class Grader:
             standing.corroborated |= is_clean
             standing.confirmed_at = standing.confirmed_at if is_clean else standing.answers
             if is_clean or (grade.fooled and not old.weak):
-                old.repeats, old.weak = [*old.repeats[-1:], grade.reading.margin], False
+                old.repeats, old.weak = [*old.repeats[-_KEPT_REPEATS:], grade.reading.margin], False
+                old.established, old.repeated_at = True, target.checks
             else:
                 standing.drop(old)
             return
         # One broken reply is one surprise, however many of its rows are repeated.
         if old.request not in blamed:
             blamed.add(old.request)
-            if target.labels_only or not (target.doubted and target.steady):  # else the trial will tell
+            # Otherwise the trial will tell. Broken replies make the smallest examples, so those are no fair sample.
+            if target.labels_only or ((is_clean or not target.checks) and not (target.doubted and target.steady)):
                 target.record(old.first, grade.reading, of_example=not is_clean)
-            target.doubt(old.request, image, old.observation)
+            target.doubt(old.request, image, old.observation, established=old.established, vouched=varied)
         if is_clean:
             old.vouched, old.weak = False, not grade.fooled
         elif target.labels_only and grade.fooled:
             old.repeats = [grade.reading.margin]
         else:
             # It stays for the trial, which may find that the repeat was the broken one.
-            old.vouched, old.suspect, old.repeats = False, True, []
+            old.vouched, old.suspect, old.repeats, old.settled = False, True, [], None
             if (image, old.observation) not in target.suspects.values():
                 standing.drop(old)
 
     def _weigh_noisy(self, standing: Standing, old: Evidence, grade: Grade) -> None:
-        reading = grade.reading
-        if not old.suspect:  # or a broken reply would pass for noise
+        reading, step = grade.reading, grade.reading.margin - [old.first.margin, *old.repeats][-1]
+        broken = standing.is_beyond_noise(step, self.target)
+        self.target.broken += broken
+        if not (old.suspect or broken):  # or a broken reply would pass for noise
             self.target.record(old.first, reading, of_example=old is not standing.clean)
-        if old.repeats or old is standing.clean:  # the first answer of an example was picked for being high
-            standing.scatter += (reading.margin - [old.first.margin, *old.repeats][-1]) ** 2 / 2
-            standing.pairs += 1
-        old.repeats = [*old.repeats[-7:], reading.margin]
+        if broken and step > 0 and old is not standing.clean:
+            return  # either answer may be the broken one, and the example must not gain by it
+        if broken:
+            old.first, old.repeats, old.settled = reading, [], None
+        elif old.repeats or old is standing.clean:  # the first answer of an example was picked for being high
+            standing.scatter, standing.pairs = standing.scatter + step**2 / 2, standing.pairs + 1
+        old.repeats = [*old.repeats[-_KEPT_REPEATS:], reading.margin]
         if old is not standing.clean:
             old.weak |= not grade.fooled
             standing.confirmed_at = standing.answers

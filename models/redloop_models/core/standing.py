@@ -5,13 +5,15 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from redloop_models.core.steadiness import Measurement, Steadiness
+from redloop_models.core.steadiness import BEYOND_NOISE, Measurement, Steadiness
 
 # On a noisy target, in deviations of the margin.
 AIM = 2.5
 _PROMISING = 1.5
 _BORNE_OUT = 1.3  # the mean of the repeats, which the choice of the smallest example has not flattered
+_SIGNIFICANT = 2.4  # the mean of the repeats, in its own deviations
 _CHECKS_OF_NOISE = 8  # before its size is trusted
+_MOST_REPEATS = 5
 
 _MOST_CONTENDERS = 3
 _MOST_PUSHES = 4
@@ -36,10 +38,13 @@ class Evidence(BaseModel):
     substitute: bool = False
     vouched: bool = False  # the same reply told other pictures apart, so it was no stock reply
     suspect: bool = False  # it did not, although it had several
+    established: bool = False  # it was once vouched for, or came back the same
     repeats: list[float] = []  # margins
+    repeated_at: int = 0  # the target's checks, by then
     pushes: int = 0
     weak: bool = False  # a repeat did not fool the target
-    borne_out: bool = False  # against noise. It stays so, however the estimate of the noise drifts
+    # Whether the target was noisy when the repeats were enough. They stay so, however the bar rises later.
+    settled: bool | None = None
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -90,9 +95,8 @@ class Standing(BaseModel):
         ahead: list[Evidence] = []
         for each in self.contenders:
             if self._counts(each, target):
-                unsure = not each.repeats and (thorough or each.observation < target.recheck_before)
-                # Where replies have been broken, an answer and its one repeat may both have been.
-                if not ahead and (unsure or (target.distrusted and len(each.repeats) == 1 and not each.vouched)):
+                vouching_will_do = not (each.repeats or thorough or each.observation < target.recheck_before)
+                if not (ahead or vouching_will_do or target.noisy) and self.repeats_needed(each, target):
                     return each
                 ahead = [other for other in ahead if self._prospect(other, target) < each.rank]
                 break
@@ -122,10 +126,19 @@ class Standing(BaseModel):
         return begun or stalled or self.answers >= checkpoint
 
     def repeats_needed(self, evidence: Evidence, target: Steadiness) -> int:
-        # A clean picture cannot be pushed further across, so a narrow miss is asked more often.
-        narrow = evidence is self.clean and fmean(evidence.repeats or [0]) < _BORNE_OUT * self._noise(target)
-        wanted = (5 if target.labels_only or narrow else 2) if target.noisy else 1
-        return max(wanted - len(evidence.repeats), 0)
+        """The one rule for confirming."""
+        made, wanted = len(evidence.repeats), 1 + target.noisy + target.wariness * (not evidence.vouched)
+        if not target.noisy:
+            wanted = max(wanted, made + (evidence.repeated_at < target.upset_at))
+        elif target.labels_only:
+            wanted = _MOST_REPEATS
+        elif made and fmean(evidence.repeats) * made**0.5 < _SIGNIFICANT * self._noise(target):
+            wanted = max(wanted, min(made + 1, _MOST_REPEATS))
+        return max(wanted - made, 0)
+
+    def is_beyond_noise(self, step: float, target: Steadiness) -> bool:
+        """Between two margins of one picture."""
+        return target.checks >= _CHECKS_OF_NOISE and abs(step) > BEYOND_NOISE * self._noise(target) > 0
 
     def is_weak(self, evidence: Evidence, target: Steadiness) -> bool:
         """Whether a longer change has a better chance of being confirmed than this one."""
@@ -135,7 +148,7 @@ class Standing(BaseModel):
             return evidence.weak or not evidence.pushes
         if len(evidence.repeats) > 1:
             return evidence.weak or not (
-                evidence.borne_out or fmean(evidence.repeats) >= _BORNE_OUT * self._noise(target)
+                evidence.settled or fmean(evidence.repeats) >= _BORNE_OUT * self._noise(target)
             )
         return evidence.weak or evidence.first.margin < _PROMISING * self._noise(target)
 
@@ -172,11 +185,11 @@ class Standing(BaseModel):
         self.contenders = [each for each in self.contenders if each is not evidence]
 
     def revise(self, target: Steadiness) -> None:
-        """Forget what came in a reply that has turned out not to be the model's, and settle what is borne out."""
+        """Forget what came in a reply that has turned out not to be the model's, and settle what is confirmed."""
         self.contenders = [each for each in self.contenders if each.request not in target.distrusted]
-        if target.noisy and target.checks >= _CHECKS_OF_NOISE:
-            for each in self.contenders:
-                each.borne_out |= self._counts(each, target)
+        for each in self.contenders if not target.noisy or target.checks >= _CHECKS_OF_NOISE else ():
+            if each.repeats and self._counts(each, target):
+                each.settled = target.noisy
         if self.clean is not None and self.clean.request in target.distrusted:
             self.clean, self.contenders, self.answers = None, [], 0
             self.right = self.already_wrong = self.corroborated = False
@@ -185,8 +198,8 @@ class Standing(BaseModel):
     def _counts(self, evidence: Evidence, target: Steadiness) -> bool:
         if evidence.weak:
             return False
-        if not target.noisy:
-            return bool(evidence.repeats) or (evidence.vouched and target.steady)
+        if evidence.settled is target.noisy or (evidence.vouched and target.steady):
+            return True
         borne_out = evidence is self.clean or target.labels_only or not self.is_weak(evidence, target)
         return borne_out and not self.repeats_needed(evidence, target)
 
