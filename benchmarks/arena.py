@@ -31,6 +31,8 @@ def load_case(folder: Path, name: str) -> Case:
 
 def hardware() -> str:
     """What a result was measured on."""
+    if torch.cuda.is_available():
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     processor = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.processor())

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import timm
 import torch
@@ -23,7 +24,7 @@ from torch.nn.functional import interpolate
 import speed
 from arena import hardware
 from redloop_models.core.strategies import STRATEGIES, make_strategy
-from redloop_models.devices import choose_device, device_name, in_chunks
+from redloop_models.devices import can_compile, choose_device, in_chunks
 from redloop_models.solvers import Problem, minimum_norm
 from redloop_models.solvers.diversity import draw_views
 from redloop_models.solvers.gradient import MarginGradient
@@ -53,7 +54,8 @@ def full_precision(device: torch.device) -> str:
 def no_compiler(device: torch.device) -> str:
     """torch would send this product through Triton."""
     columns, rows = torch.rand(8, 64, 1, device=device), torch.rand(8, 1, 64, device=device)
-    assert relative_error(columns.bmm(rows), columns * rows) < 1e-6
+    with patch.dict(os.environ, CC="no-compiler"):
+        assert relative_error(columns.bmm(rows), columns * rows) < 1e-6
     return "an outer product ran"
 
 
@@ -81,6 +83,18 @@ def graph_replay(device: torch.device) -> str:
     return f"replayed gradients are within {errors[5]:.0e} of fresh ones, and {errors[-1]:.0e} in bfloat16"
 
 
+def compiled_gradients(device: torch.device) -> str:
+    if not can_compile(device):
+        return "there is no C compiler, so networks run as they are"
+    network, errors = untrained("resnet18").at(64).on(device), []
+    for count in (8, 5):
+        images = torch.rand(count, 3, 32, 32, device=device)
+        problems = (Problem(each, images, network(images).argmax(1)) for each in (network.compiled(), network))
+        errors.append(relative_error(*(MarginGradient(each, mixed=False)(images)[1] for each in problems)))
+    assert max(errors) < 1e-2, f"a compiled gradient differs from a plain one by {max(errors):.0e}"
+    return f"compiled gradients are within {max(errors):.0e} of plain ones"
+
+
 def failed_capture(device: torch.device) -> str:
     linear, images = nn.Linear(12, 3).to(device), torch.rand(4, 3, 2, 2, device=device)
     stream = torch.cuda.current_stream()
@@ -92,7 +106,11 @@ def failed_capture(device: torch.device) -> str:
         solution = minimum_norm(Problem(waits_for_the_device, images, waits_for_the_device(images).argmax(1)))
     assert torch.cuda.current_stream() == stream, "the side stream is still current"
     assert solution.candidates.isfinite().all() and torch.rand(2, device=device).isfinite().all()
-    return "the solver and torch's generator go on without a graph"
+    reserved = torch.cuda.memory_reserved()
+    torch.empty(2**30, dtype=torch.uint8, device=device)
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() <= reserved, "memory is no longer given back"
+    return "the solver, torch's generator and its cache go on without a graph"
 
 
 def out_of_memory(device: torch.device) -> str:
@@ -132,12 +150,12 @@ def campaign(strategy: str, side: int, norm: str, device: torch.device) -> str:
 
 def gradient_steps(device: torch.device) -> str:
     """The contenders of speed.py, on the write-up's full ensemble."""
-    count, steps, turns = (100, 20, 2) if device.type == "cuda" else (1, 1, 1)
+    count, steps, turns = (100, 40, 2) if device.type == "cuda" else (1, 1, 1)
     rates = speed.best_rates(speed.contenders("full", torch.rand(count, 3, 28, 28, device=device), steps), steps, turns)
     return "; ".join(f"{name} {rate:g}" for name, rate in rates.items()) + " image-steps a second"
 
 
-ONLY_CUDA = (graph_replay, failed_capture, out_of_memory)
+ONLY_CUDA = (compiled_gradients, graph_replay, out_of_memory, failed_capture)
 CHECKS: dict[str, Check] = {
     **{each.__name__: each for each in (full_precision, no_compiler, known_optimum, training)},
     **{
@@ -147,7 +165,7 @@ CHECKS: dict[str, Check] = {
         for side, norm in ((32, "l2"), (224, "linf"))
     },
     # A failed capture comes last, in case it spoils the process.
-    **{each.__name__: each for each in (gradient_steps, graph_replay, out_of_memory, failed_capture)},
+    **{each.__name__: each for each in (gradient_steps, *ONLY_CUDA)},
 }
 
 
@@ -158,10 +176,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.require_gpu and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
-    os.environ["CC"] = "no-compiler"  # as in the worker's image
     torch.set_flush_denormal(True)  # untrained networks make them, and they are slow
     device = choose_device()
-    print(name := f"{device_name()}, torch {torch.__version__}" if device.type == "cuda" else hardware())
+    print(name := hardware())
 
     findings = {}
     for title, check in CHECKS.items():

@@ -181,6 +181,7 @@ def describe(options: argparse.Namespace) -> str:
         options.targeted and "targeted",
         options.eight_bit and "8-bit",
         options.images and f"{options.images} images",
+        torch.cuda.is_available() and "CUDA",
     ]
     return ", ".join(filter(None, details))
 

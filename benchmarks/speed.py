@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, interpolate
 
 from arena import hardware
-from redloop_models.devices import choose_device, has_bfloat16, mixed_precision
+from redloop_models.devices import can_compile, choose_device, has_bfloat16, mixed_precision
 from redloop_models.solvers import Problem, bs_pgd
 from redloop_models.surrogates.ensemble import Ensemble
 from redloop_models.surrogates.pretrained import from_timm
@@ -46,12 +46,14 @@ def contenders(ensemble: str, images: Tensor, steps: int) -> dict[str, Contender
     device, count = images.device, len(images)
     networks = [timm.create_model(name).eval() for name in names]
     members = [from_timm(name, network).on(device).at(side) for name, network in zip(names, networks, strict=True)]
-    tuned = Ensemble(members, [member.head.weight for member in members])
+    heads = [member.head.weight for member in members]
+    plain = Ensemble(members, heads)
+    tuned = Ensemble([member.compiled() for member in members], heads) if can_compile(device) else plain
     delivered = AsDelivered(networks, side).eval().to(device)
     labels, ones = torch.zeros(count, dtype=torch.long, device=device), torch.ones(count, device=device)
 
-    def ours(mixed: bool) -> int:
-        problem = Problem(tuned, images, labels)
+    def ours(model: Ensemble, mixed: bool) -> int:
+        problem = Problem(model, images, labels)
         bs_pgd(problem, ones, ones, steps=steps, searches=1, restarts=1, diversity=0.5, mixed=mixed, chunk=tuned.chunk)
         return count
 
@@ -64,7 +66,7 @@ def contenders(ensemble: str, images: Tensor, steps: int) -> dict[str, Contender
         return count
 
     def one_at_a_time() -> int:
-        some = images[: max(1, count // 10)]
+        some = images[: max(1, min(count // 10, 4))]
         for image in some.split(1):
             change = torch.zeros_like(image, requires_grad=True)
             for _ in range(steps):
@@ -78,12 +80,15 @@ def contenders(ensemble: str, images: Tensor, steps: int) -> dict[str, Contender
         import foolbox
 
         wrapped = foolbox.PyTorchModel(model, bounds=(0, 1), device=device)
-        foolbox.attacks.L2PGD(steps=steps).run(wrapped, images, labels, epsilon=1.0)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):  # torch's default, which redloop turns off
+            foolbox.attacks.L2PGD(steps=steps).run(wrapped, images, labels, epsilon=1.0)
         return count
 
-    entries: dict[str, Contender] = {"redloop": lambda: ours(True), "bare passes": lambda: bare(True)}
+    entries: dict[str, Contender] = {"redloop": lambda: ours(tuned, True), "bare passes": lambda: bare(True)}
+    if tuned is not plain:
+        entries["redloop, not compiled"] = lambda: ours(plain, True)
     if has_bfloat16(device):
-        entries["redloop, float32"] = lambda: ours(False)
+        entries["redloop, float32"] = lambda: ours(plain, False)
     entries["one image at a time"] = one_at_a_time
     if find_spec("foolbox"):
         frozen = deepcopy(delivered).requires_grad_(False)
@@ -124,7 +129,7 @@ def main() -> None:
 
     results = json.loads(options.out.read_text()) if options.out.exists() else {}
     results[f"{options.ensemble}, {device.type}"] = {
-        "hardware": torch.cuda.get_device_name() if device.type == "cuda" else hardware(),
+        "hardware": hardware(),
         "bfloat16": has_bfloat16(device),
         "images": options.images,
         "steps": options.steps,

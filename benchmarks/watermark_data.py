@@ -3,19 +3,26 @@
 `messages` marks photos with the three schemes of invisible-watermark, each with a random message. That package is no
 dependency of redloop: install it apart, and put it on PYTHONPATH.
 
-`rings` sets ZoDiac's pictures beside other COCO photos. All are scaled to 512 px and then down to 128, which keeps
-the rings, of ten cycles a picture at most, and little of what Stable Diffusion's decoder leaves.
+`rings` sets ZoDiac's pictures beside other COCO photos that were treated alike, but for the mark: scaled to 512 px,
+passed through Stable Diffusion's autoencoder, and blended with the original until their SSIM is 0.92. It resumes.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
+from skimage.metrics import structural_similarity
+from torchvision.transforms.functional import to_pil_image, to_tensor
+
+from redloop_models.devices import mixed_precision
+from redloop_models.forensics.attribution.checkpoints import AutoencoderSource, load_autoencoder
 
 SCHEMES = ("dwtDct", "dwtDctSvd", "rivaGan")
 CLEAN, MARKED = 150, 40  # of each scheme
 MESSAGE_BITS = 32
+ZODIAC_SSIM = 0.92
 
 
 def save(image: Image.Image, path: Path) -> None:
@@ -38,10 +45,23 @@ def messages(photos: list[Path], out: Path) -> None:
         save(Image.fromarray(pixels), out / kind / photo.name)
 
 
+@torch.no_grad()
 def rings(marked: list[Path], photos: list[Path], out: Path) -> None:
-    for kind, paths in (("ZoDiac", marked), ("clean", photos)):
-        for path in paths:
-            save(Image.open(path).convert("RGB").resize((512, 512)).reduce(4), out / kind / f"{path.stem}.png")
+    for path in marked:
+        save(Image.open(path).convert("RGB"), out / "ZoDiac" / path.name)
+    autoencoder = load_autoencoder(AutoencoderSource("sd", "clean")).cpu().to(memory_format=torch.channels_last)
+    for path in photos:
+        if (destination := out / "clean" / f"{path.stem}.png").exists():
+            continue
+        photo = to_tensor(Image.open(path).convert("RGB").resize((512, 512)))
+        with mixed_precision(photo.device):
+            decoded = autoencoder.decode(autoencoder.encode(photo[None]))[0].clamp(0, 1)
+        blends = (decoded.lerp(photo, share) for share in torch.linspace(0, 1, 21))
+        save(to_pil_image(next(each for each in blends if ssim(each, photo) >= ZODIAC_SSIM) + 0.5 / 255), destination)
+
+
+def ssim(first: torch.Tensor, second: torch.Tensor) -> float:
+    return structural_similarity(first.numpy(), second.numpy(), channel_axis=0, data_range=1, gaussian_weights=True)
 
 
 def main() -> None:

@@ -2,6 +2,8 @@
 FROM python:3.11-slim
 ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 REDLOOP_HOME=/data/home HF_HOME=/data/models
 WORKDIR /source
+# Triton needs a C compiler, to fuse the surrogates' kernels on a GPU.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 COPY . .
 RUN pip install --constraint constraints.txt '.[cluster,s3]' \
     && useradd --uid 10001 --create-home redloop \

@@ -1,7 +1,12 @@
 """Where the networks run, at what precision, and how many images at a time."""
 
+import os
+import shutil
+import sysconfig
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -27,6 +32,12 @@ def _prepare_cuda() -> None:
     # Newer versions of torch send a few operations through Triton, which fails on a machine with no C compiler.
     if (native := getattr(torch.backends, "python_native", None)) and native.triton.enabled:
         native.triton.enabled = False
+
+
+def can_compile(device: torch.device) -> bool:
+    """`torch.compile` pays on CUDA alone, where it needs Triton, a C compiler and Python's headers."""
+    headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return device.type == "cuda" and headers and bool(find_spec("triton") and shutil.which(os.getenv("CC", "gcc")))
 
 
 def device_name() -> str:

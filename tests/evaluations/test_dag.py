@@ -115,7 +115,9 @@ def test_a_chosen_label_is_given(scenes, detector, tmp_path, method):
 def test_the_papers_step_is_the_gradient_over_its_largest_magnitude(scenes, detector):
     with open_scenes(*scenes) as data:
         image, objects = data.scenes[0].decode() / 255, match_classes(detector, data).objects(data.scenes[0])
-    labels = WrongLabels(torch.tensor([1, 2, 3]), chosen=0)
+    image, device = image.to(detector.device), detector.device
+    objects = replace(objects, corners=objects.corners.to(device), classes=objects.classes.to(device))
+    labels = WrongLabels(torch.tensor([1, 2, 3], device=device), chosen=0)
     images = [image, *islice(METHODS["paper"](detector, image, objects, labels, torch.Generator()), 3)]
     assert [float((b - a).abs().max()) for a, b in pairwise(images)] == pytest.approx([0.5 / 255] * 3, rel=1e-3)
 
@@ -249,7 +251,7 @@ def test_a_file_of_the_coco_resnet_gives_the_boxes_of_its_published_name(tmp_pat
     monkeypatch.setattr(detection.FasterRCNN_ResNet50_FPN_Weights, "get_state_dict", lambda *_, **__: weights)
     named = FasterRcnn.published("torchvision/fasterrcnn_resnet50_fpn", 32)
     from_file = FasterRcnn.from_weights(tmp_path / "coco.pth", 32)
-    image = torch.rand(3, 32, 32)
+    image = torch.rand(3, 32, 32, device=named.device)
     expected, found = named.propose(image), from_file.propose(image)
     assert torch.equal(found.corners, expected.corners) and torch.equal(found.logits, expected.logits)
 
@@ -277,10 +279,10 @@ def test_detr_detects_as_transformers_does_and_proposes_the_same_queries(scenes,
     outputs = network(**processor(images=picture, return_tensors="pt"))
     (expected,) = processor.post_process_object_detection(outputs, 0, [(SIDE, 96)])
     found, image = detr.detect(pixels_of(picture.filename)), (pixels_of(picture.filename) / 255).requires_grad_()
-    proposals = detr.propose(image)
+    proposals = detr.propose(image.to(detr.device))
     assert torch.allclose(found.scores, expected["scores"], atol=1e-4)
-    assert torch.allclose(proposals.logits, outputs.logits[0], atol=1e-3)
-    assert torch.allclose(proposals.corners, expected["boxes"], atol=0.01)
+    assert torch.allclose(proposals.logits.cpu(), outputs.logits[0], atol=1e-3)
+    assert torch.allclose(proposals.corners.cpu(), expected["boxes"], atol=0.01)
 
     zipped = shutil.move(shutil.make_archive(folder, "zip", folder), tmp_path / "my detr.zip")
     summary = run_dag(*scenes, zipped, tmp_path / "out", DagOptions(steps=2, label="blue"))

@@ -181,11 +181,11 @@ def test_a_cache_that_overflows_still_gives_the_right_tensors(monkeypatch):
 def test_the_computation_follows_the_wait(midway):
     def pace(**limits):
         history = replace_allowance(midway.history, Allowance(width=100, per_request=100, **limits))
-        return Pace.of(history, effort=1)
+        return Pace.of(history, 1, torch.device("cpu"))
 
     short = pace(rounds=24)
     assert short.training == 1
-    assert pace(rounds=24, seconds=900).training > short.training
+    assert pace(rounds=24, seconds=900).batch > short.batch
     assert pace(rounds=1000).study_gap > pace(rounds=1000, seconds=900).study_gap == 0
 
 

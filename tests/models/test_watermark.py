@@ -340,7 +340,7 @@ def test_a_model_with_the_dual_stream_loads_without_a_download(tiny_backbone, tm
     monkeypatch.setattr(training, "FEWEST_FOR_DUAL_STREAM", 10)
     train(examples(clean=10, grain=10), tmp_path, epochs=15)
     calibrations = json.loads((tmp_path / "model.json").read_text())["calibrations"]
-    assert calibrations.keys() >= {"noise_stream", "polar_stream"}
+    assert calibrations.keys() >= ({"dual_stream"} if torch.cuda.is_available() else {"noise_stream", "polar_stream"})
     tiny_backbone.clear()
     clean, marked = scores_of(tmp_path, examples(100, clean=1, grain=1))
     assert clean < marked

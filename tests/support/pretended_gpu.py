@@ -180,6 +180,8 @@ def pretended_gpu():
         "is_bf16_supported": lambda **_: True,
         "is_current_stream_capturing": lambda: False,
         "synchronize": lambda *_: None,
+        "get_sync_debug_mode": lambda: 0,
+        "set_sync_debug_mode": lambda _: None,
         "get_rng_state": lambda *_: torch.get_rng_state(),
         "set_rng_state": lambda *_: None,
         "device": nullcontext,

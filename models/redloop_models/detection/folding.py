@@ -16,7 +16,8 @@ def fold_backbone(backbone: nn.Module) -> nn.Module:
     for name, module in list(backbone.named_modules()):
         if type(module).__name__.endswith("FrozenBatchNorm2d"):
             weights = module.state_dict()
-            norm = nn.BatchNorm2d(len(weights["weight"]), eps=getattr(module, "eps", 1e-5))
+            # Some versions of torch refuse the epsilon of 0 that torchvision's COCO weights have.
+            norm = nn.BatchNorm2d(len(weights["weight"]), eps=getattr(module, "eps", 1e-5) or 1e-30)
             norm.load_state_dict(weights, strict=False)
             backbone.set_submodule(name, norm)
     probe = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))

@@ -1,8 +1,8 @@
 """The one expensive operation of every solver: margins and their gradients."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -61,18 +61,20 @@ def _captured(function: _Pass, examples: tuple[Tensor, ...]) -> _Pass | None:
     with torch.cuda.device(inputs[0].device):
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            function(*inputs)  # torch asks for a warm-up on a side stream
-        torch.cuda.current_stream().wait_stream(side)
         try:
             # A capture that fails leaves its stream current, so the outer context puts ours back.
-            with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                margin, gradient = function(*inputs)
+            with torch.cuda.stream(side):
+                with _never_waiting():
+                    function(*inputs)  # torch asks for a warm-up on a side stream
+                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                    margin, gradient = function(*inputs)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
             warnings.warn(f"Running without a CUDA graph: {error}", stacklevel=2)
             return None
+        finally:
+            torch.cuda.current_stream().wait_stream(side)
 
     def replay(*values: Tensor) -> tuple[Tensor, Tensor]:
         for buffer, value in zip(inputs, values, strict=True):
@@ -81,3 +83,15 @@ def _captured(function: _Pass, examples: tuple[Tensor, ...]) -> _Pass | None:
         return margin.clone(), gradient.clone()
 
     return replay
+
+
+@contextmanager
+def _never_waiting() -> Iterator[None]:
+    """A model that waits for the device must fail here. In a capture, it would spoil torch's generator and cache."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch calls the mode a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -1,6 +1,6 @@
 """A classifier made ready for attack."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from typing import Self
 
@@ -44,6 +44,7 @@ class Surrogate(nn.Module):
         self.name, self.size, self.resizable = name, size, resizable
         self.any_size, self.class_names = any_size, tuple(class_names)
         self._works_at: dict[int, bool] = {}
+        self._compiled: Callable[[Tensor], Tensor] | None = None
         probe = torch.randn(1, len(mean), *size, generator=torch.Generator().manual_seed(0))
         self.body = fold_batch_norm(body, probe)
         self.head = deepcopy(head)
@@ -69,6 +70,9 @@ class Surrogate(nn.Module):
         if images.shape[2:] != self.size and not self.any_size:
             shrinks = images.shape[2] > self.size[0] or images.shape[3] > self.size[1]
             images = interpolate(images, self.size, mode="bilinear", antialias=shrinks)
+        if self._compiled is not None and images.requires_grad and len(images) > 1:
+            torch._dynamo.maybe_mark_dynamic(images, 0)  # or each size of batch would be compiled
+            return self._compiled(images)
         return self.body(images)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -90,6 +94,12 @@ class Surrogate(nn.Module):
             if self._works_at[tried]:
                 return view
         return self
+
+    def compiled(self) -> Self:
+        """The same weights, with fused kernels for the gradients of a batch. The first such batch takes a minute."""
+        view = copy(self)
+        view._compiled = torch.compile(self.body.forward)
+        return view
 
     def on(self, device: torch.device) -> Self:
         """This surrogate if it is on `device` already, or else a copy there."""

@@ -10,11 +10,12 @@ from torch.nn import functional
 
 from redloop_models.devices import choose_device
 from redloop_models.forensics.tensor_groups import flatten, group
-from redloop_models.forensics.watermark.dual_stream import LARGEST_SIDE, DualStream
+from redloop_models.forensics.watermark.dual_stream import DualStream
 from redloop_models.forensics.watermark.metrics import detection_rate
 from redloop_models.supervision import Supervisor
 
 BATCH, ACCUMULATION = 16, 2
+MARGIN_SIDE = 640
 PATIENCE = 5  # epochs
 CHECKPOINT_SECONDS = 60  # with its optimiser, the network is over 600 MB
 _LEARNING_RATE = 5e-4
@@ -26,9 +27,6 @@ class Budget:
     side: int  # of the crop that the network sees
     margin_side: int  # of the centre from which training draws that crop
     epochs: int
-
-
-FULL_BUDGET = Budget(side=LARGEST_SIDE, margin_side=640, epochs=30)
 
 
 @dataclass(frozen=True)

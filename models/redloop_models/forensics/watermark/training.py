@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from redloop_models.devices import choose_device
-from redloop_models.forensics.watermark.dual_stream import SMALLEST_SIDE
-from redloop_models.forensics.watermark.fine_tuning import FULL_BUDGET, Budget
+from redloop_models.forensics.watermark.dual_stream import LARGEST_SIDE, SMALLEST_SIDE
+from redloop_models.forensics.watermark.fine_tuning import MARGIN_SIDE, Budget
 from redloop_models.forensics.watermark.fitting import FOLDS, HeadPlan, Plan, fit_detector, folds
 from redloop_models.forensics.watermark.frozen_streams import DEFAULT_EPOCHS, FrozenStreams
 from redloop_models.forensics.watermark.fusion import fuse
@@ -117,10 +117,11 @@ def _warn_of_telling_sizes(sizes: list[tuple[int, int]], marked: Tensor, supervi
 
 
 def _plan(sizes: list[tuple[int, int]], epochs: int | None) -> tuple[Plan, Viewer]:
-    if choose_device().type == "cpu":
+    # On a few hundred pictures, the frozen streams detect more than fine-tuned ones.
+    if epochs is None or choose_device().type == "cpu":
         streams = FrozenStreams(pretrained=True)
         return HeadPlan(streams, epochs or DEFAULT_EPOCHS), streams
     # Crops fit nearly every picture, or the network could learn which ones were padded.
     fitting = max(SMALLEST_SIDE, int(np.quantile(np.min(sizes, 1), 0.05, method="lower")))
-    side, margin_side = min(FULL_BUDGET.side, fitting), min(FULL_BUDGET.margin_side, fitting)
-    return Budget(side=side, margin_side=margin_side, epochs=epochs or FULL_BUDGET.epochs), crop_viewer(margin_side)
+    side, margin_side = min(LARGEST_SIDE, fitting), min(MARGIN_SIDE, fitting)
+    return Budget(side=side, margin_side=margin_side, epochs=epochs), crop_viewer(margin_side)

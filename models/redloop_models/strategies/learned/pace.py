@@ -1,9 +1,10 @@
 """How much to compute, given how long the target keeps a campaign waiting anyway."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 
 from redloop_models.core.history import History
 
@@ -11,6 +12,8 @@ _SHORT_CAMPAIGN = 2400  # answers. Up to here a round gets its full computation,
 _LONG_CAMPAIGN = 8000  # from here, a target that hardly makes it wait gets the quick pace
 _FULL_SECONDS = 0.04  # of CPU an answer, roughly, at the full pace
 _TURNS = 24  # that an image needs at least, however many slots each has
+_BATCH, _LARGEST_BATCH = 64, 256  # replies in a step of training. More computation goes to this first
+_GPU_BATCH, _GPU_QUICK_TRAINING = 512, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,13 +21,24 @@ class Pace:
     """It follows from the allowance, never from a clock, so that a campaign can be repeated."""
 
     training: float  # multiplies the students' steps
+    batch: int = _BATCH
+    roomy: bool = False  # wider students, which see more of the history
     study_gap: float  # the share by which the history must grow between two studies
     rivals: tuple[int, ...]  # how many are still in the race at each step of a search
     least_burst: int  # slots that an image gets at once, which share one search
     burst_share: float  # of its answers so far
 
     @classmethod
-    def of(cls, history: History, effort: float) -> Self:
+    def of(cls, history: History, effort: float, device: torch.device) -> Self:
+        pace = cls._of_allowance(history, effort)
+        if device.type == "cuda":  # where a large step takes no longer than a small one
+            training = pace.training * (_GPU_QUICK_TRAINING if pace.study_gap else 1)
+            return replace(pace, training=training, batch=_GPU_BATCH, roomy=True)
+        batch = int(np.clip(_BATCH * pace.training, _BATCH, _LARGEST_BATCH))
+        return replace(pace, training=pace.training * _BATCH / batch, batch=batch)
+
+    @classmethod
+    def _of_allowance(cls, history: History, effort: float) -> Self:
         allowance = history.allowance
         waiting, brevity = allowance.seconds / allowance.width / _FULL_SECONDS, _SHORT_CAMPAIGN / allowance.total
         if max(2 * waiting, _LONG_CAMPAIGN / allowance.total) * max(effort, 1) > 1:

@@ -13,7 +13,7 @@ from redloop_models.strategies import spending
 from redloop_models.strategies.base import TorchStrategy, portion
 from redloop_models.strategies.learned.memory import Memory
 from redloop_models.strategies.learned.model.committee import Committee, within
-from redloop_models.strategies.learned.model.students import DESIGNS
+from redloop_models.strategies.learned.model.students import DESIGNS, WIDE_DESIGNS
 from redloop_models.strategies.learned.pace import Pace
 from redloop_models.strategies.learned.replies import Replies, clean_spread
 from redloop_models.strategies.learned.rescue import rescue
@@ -44,13 +44,13 @@ class StudentSearch(TorchStrategy):
         slots = spending.round_size(history, slots)
         turns = state["turns"].numpy() if "turns" in state else np.zeros(len(history.open), np.int64)
         turns = count_turns(history, turns, int(state.get("counted", 0)))
-        pace, seen = Pace.of(history, self.effort), int(state.get("seen", 0))
+        pace, seen = self._pace(history), int(state.get("seen", 0))
         intent = schedule(history, turns, spread, slots, pace)
 
         due = (seen or not intent.opening) and len(history) > seen * (1 + pace.study_gap)
         generator = self.generator(history)
         if due and len(studied := choose_images(history, generator)):
-            study = Study(memory, studied, self._committee(memory, state, generator), spread, generator)
+            study = Study(memory, studied, self._committee(memory, state, generator), spread, pace, generator)
             fresh = len(history) - seen if pace.study_gap else slots
             state = study.run(state, _training_steps(memory, fresh, pace), progress)
 
@@ -104,7 +104,7 @@ class StudentSearch(TorchStrategy):
             slots, member = (image[:, None] == group).nonzero().T
             options = choose_changes(
                 Belief(memory, Replies.latest(history, group, window, spread), committee, parameters),
-                Pace.of(history, self.effort),
+                self._pace(history),
                 counts=torch.bincount(member).to(self.device),
                 cap=torch.from_numpy(plan.epsilon)[group].float().to(self.device),
                 kappa=torch.from_numpy(plan.kappa)[group].float().to(self.device) / spread,
@@ -122,11 +122,15 @@ class StudentSearch(TorchStrategy):
         return self._kept
 
     def _committee(self, memory: Memory, state: State, generator: torch.Generator) -> Committee:
-        return Committee(memory, state, _copies(Pace.of(memory.history, self.effort)) * len(DESIGNS), generator)
+        pace = self._pace(memory.history)
+        return Committee(memory, state, _copies(pace) * (WIDE_DESIGNS if pace.roomy else DESIGNS), generator)
+
+    def _pace(self, history: History) -> Pace:
+        return Pace.of(history, self.effort, self.device)
 
 
 def _copies(pace: Pace) -> int:
-    return min(max(round(pace.training**0.5), 1), _MOST_COPIES)
+    return 1 if pace.study_gap else min(max(round(pace.training**0.5), 1), _MOST_COPIES)
 
 
 def _training_steps(memory: Memory, fresh: int, pace: Pace) -> int:

@@ -15,12 +15,14 @@ from redloop_models.strategies.learned.model.heads import fit_head, own_head
 from redloop_models.strategies.learned.model.lessons import Lessons
 from redloop_models.strategies.learned.model.training import train
 from redloop_models.strategies.learned.model.weighing import update_record, weigh
+from redloop_models.strategies.learned.pace import Pace
 from redloop_models.strategies.learned.process.prior import Parameters
 from redloop_models.strategies.learned.process.process import Process
 from redloop_models.strategies.learned.replies import Replies
 
 _MOST_IMAGES = 200
 _REPLIES, _FEWEST_EACH, _MOST_EACH = 4000, 40, 128  # a round's cost must not grow with the history
+_ROOMY_EACH, _ROOMY_VALUES = 256, 2**26
 _KERNEL_STEPS, _KERNEL_RATE = 10, 0.15
 _KERNEL_BATCH, _KERNEL_BATCH_VALUES = 16, 2**21
 _INDEPENDENT_CLASSES = 8  # a reply's logits move together, so more classes than this are no more evidence
@@ -39,11 +41,19 @@ class Study:
     """One round's learning, on a sample of the replies that has all the newest."""
 
     def __init__(
-        self, memory: Memory, images: Tensor, committee: Committee, spread: float, generator: torch.Generator
+        self,
+        memory: Memory,
+        images: Tensor,
+        committee: Committee,
+        spread: float,
+        pace: Pace,
+        generator: torch.Generator,
     ) -> None:
-        self._memory, self._committee, self._generator = memory, committee, generator
+        self._memory, self._committee, self._pace, self._generator = memory, committee, pace, generator
         history = memory.history
         each = min(max(_REPLIES // len(images), _FEWEST_EACH), _MOST_EACH)
+        if pace.roomy:  # as many as the cache of candidates holds
+            each = max(each, min(_ROOMY_VALUES // memory.shape.numel() // len(images), _ROOMY_EACH))
         self._replies = Replies.sample(history, images, each, spread, generator)
         values = self._replies.rows.shape[1] * memory.shape.numel()
         self._batch = min(max(_KERNEL_BATCH_VALUES // values, 1), _KERNEL_BATCH)
@@ -77,6 +87,7 @@ class Study:
                     lessons,
                     committee.inputs,
                     steps=training_steps,
+                    batch_size=self._pace.batch,
                     generator=self._generator,
                     progress=portion(training, number / len(by_student), (number + 1) / len(by_student)),
                 )

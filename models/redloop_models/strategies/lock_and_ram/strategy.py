@@ -7,6 +7,7 @@ import torch
 
 from redloop_models.core.history import History
 from redloop_models.core.strategy import Plan, Progress, State, unwatched
+from redloop_models.devices import can_compile
 from redloop_models.solvers import bs_pgd
 from redloop_models.strategies import spending
 from redloop_models.strategies.base import TorchStrategy, by_shape
@@ -18,6 +19,7 @@ from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble
 
 _DIVERSITY = 0.5
+_WORTH_COMPILING = 1500  # answers. It takes minutes, and saves a third of each round
 _FLOOR = 0.7  # of epsilon. Surrogates are fooled far sooner than the target, so a wider search wastes the query
 
 
@@ -73,9 +75,11 @@ class LockAndRam(TorchStrategy):
     def _members(self, *, full: bool) -> list[Surrogate]:
         return self.on_device(self.surrogates or default_members(full=full))
 
-    def _fitted(self, state: State) -> Ensemble:
+    def _fitted(self, history: History, state: State) -> Ensemble:
         sides = state["sides"].tolist()
         members = self._members(full=len(sides) > 1)
+        if not self.surrogates and history.allowance.total >= _WORTH_COMPILING and can_compile(self.device):
+            members = [member.compiled() for member in members]
         return Ensemble(
             [member.at(side) for member, side in zip(members, sides, strict=True)],
             [state[f"head.{number}"].to(self.device, torch.float32) for number in range(len(sides))],
@@ -83,7 +87,7 @@ class LockAndRam(TorchStrategy):
 
     @torch.no_grad()
     def _attack(self, history: History, plan: Plan, images: np.ndarray, seed: int, progress: Progress) -> np.ndarray:
-        ensemble, device = self._fitted(plan.state), self.device
+        ensemble, device = self._fitted(history, plan.state), self.device
         steps, searches, restarts = (4, 3, 2) if device.type == "cpu" else (10, 4, 8)
         epsilon = torch.from_numpy(plan.epsilon[images]).float().to(device)
         solution = bs_pgd(

@@ -9,7 +9,7 @@ from torch import Tensor
 from redloop_models.core.strategy import State
 from redloop_models.devices import in_chunks
 from redloop_models.strategies.learned.memory import Memory, TensorCache
-from redloop_models.strategies.learned.model.students import DESIGNS, Design, Weights, with_classes
+from redloop_models.strategies.learned.model.students import Design, Weights, with_classes
 from redloop_models.surrogates import Surrogate
 from redloop_models.surrogates.ensemble import Ensemble
 
@@ -31,10 +31,10 @@ class Guest:
 
 
 class Committee:
-    def __init__(self, memory: Memory, state: State, students: int, generator: torch.Generator) -> None:
+    def __init__(self, memory: Memory, state: State, designs: Sequence[Design], generator: torch.Generator) -> None:
         """Members that `state` does not hold start afresh, so effort and surrogates may change mid-campaign."""
         self._memory, self._classes, self._device = memory, memory.history.scores([0]).shape[1], memory.device
-        self.students = [self._student(state, number, generator) for number in range(students)]
+        self.students = [self._student(state, number, design, generator) for number, design in enumerate(designs)]
         self.guests = [self._guest(state, surrogate) for surrogate in memory.surrogates]
 
     def state(self) -> State:
@@ -99,8 +99,7 @@ class Committee:
             logits += self.features(guest, rows) @ guest.head.T
         return logits
 
-    def _student(self, state: State, number: int, generator: torch.Generator) -> Student:
-        design = DESIGNS[number % len(DESIGNS)]
+    def _student(self, state: State, number: int, design: Design, generator: torch.Generator) -> Student:
         weights = within(state, f"student{number}.weights", self._device)
         if not weights:
             initial = design.initial(self._memory.shape[0], generator)

@@ -1,6 +1,6 @@
 """Small networks that are trained from nothing on the target's replies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -45,6 +45,8 @@ class Design:
 
 
 DESIGNS = (Design((16, 32, 64), "mean", jittered=True), Design((32, 32, 32), "stride"), Design((16, 32, 32), "max"))
+# Widths count only when a student is made, so a campaign can move between devices.
+WIDE_DESIGNS = tuple(replace(design, widths=(48, 64, 96)) for design in DESIGNS)
 
 
 def with_classes(weights: Weights, classes: int, generator: torch.Generator) -> Weights:

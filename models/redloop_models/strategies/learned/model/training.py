@@ -11,7 +11,7 @@ from redloop_models.strategies.learned.model.soap import Soap
 from redloop_models.strategies.learned.model.students import Design, Weights, jitter
 from redloop_models.strategies.learned.process.process import whiten
 
-_BATCH, _REPLIES_AN_IMAGE = 64, 8
+_REPLIES_AN_IMAGE = 8
 _RATE, _WARM_UP, _DECAY = 0.01, 8, 1.0
 _AVERAGING = 0.03
 _CLEAN_WEIGHT = 0.03  # the process supplies each image's offset, so the clean logits only guide the features
@@ -25,6 +25,7 @@ def train(
     inputs: Callable[[Tensor], Tensor],
     *,
     steps: int,
+    batch_size: int,
     generator: torch.Generator,
     progress: Callable[[float], None],
 ) -> tuple[Weights, Weights]:
@@ -38,7 +39,7 @@ def train(
     optimisers = {name: Soap(weight.detach()) for name, weight in weights.items()}
     for step in range(steps):
         progress(step / steps)
-        images, places = _draw_batch(lessons, generator)
+        images, places = _draw_batch(lessons, batch_size, generator)
         batch = inputs(lessons.rows[images, places].flatten())
         with mixed_precision(batch.device):
             predicted = design(weights, jitter(batch, generator) if design.jittered else batch)
@@ -52,11 +53,11 @@ def train(
     return {name: weight.detach() for name, weight in weights.items()}, average
 
 
-def _draw_batch(lessons: Lessons, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+def _draw_batch(lessons: Lessons, size: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """B x 1 images and B x T places among their replies, the clean one first."""
     valid = lessons.valid.cpu()
     length = min(_REPLIES_AN_IMAGE, valid.shape[1])
-    images = torch.multinomial(valid.sum(1) - 1.0, _BATCH // length, replacement=True, generator=generator)
+    images = torch.multinomial(valid.sum(1) - 1.0, size // length, replacement=True, generator=generator)
     merit = torch.rand(len(images), valid.shape[1], generator=generator) + valid[images]
     merit[:, 0] = torch.inf
     return images[:, None], merit.topk(length).indices

@@ -1,7 +1,8 @@
-"""Each strategy and each kind of job on a pretended GPU, which fails where tensors of two devices meet."""
+"""Each strategy and each kind of job on a GPU. With none, a pretended one fails where tensors of two devices meet."""
 
 import io
 import shutil
+from contextlib import contextmanager
 from copy import deepcopy
 from itertools import product
 from pathlib import Path
@@ -33,11 +34,30 @@ from support.survival import photograph, write_classifier
 pytestmark = pytest.mark.filterwarnings("ignore:Running without a CUDA graph")
 
 
+@contextmanager
+def using_a_gpu():
+    if torch.cuda.is_available():
+        torch.cuda.init()
+        torch.cuda.reset_accumulated_memory_stats()
+        yield
+        used = torch.cuda.memory_stats()["allocation.all.allocated"]
+    else:
+        with pretended_gpu() as pretended:
+            yield
+        used = pretended.operations
+    assert used, "nothing ran on the GPU"
+
+
 @pytest.fixture
 def gpu():
-    with pretended_gpu() as gpu:
-        yield gpu
-    assert gpu.operations, "nothing ran on the GPU"
+    with using_a_gpu():
+        yield
+
+
+@pytest.fixture
+def pretence():
+    with pretended_gpu():
+        yield
 
 
 @pytest.mark.parametrize(
@@ -53,13 +73,14 @@ def gpu():
         lambda there: torch.autograd.grad(there.requires_grad_().sum(), there)[0] * torch.ones(3),
     ],
 )
-def test_the_pretence_refuses_what_cuda_would(gpu, mistake):
+def test_the_pretence_refuses_what_cuda_would(pretence, mistake):
     there = torch.ones(3, device="cuda")
     assert (there[torch.arange(2)] * torch.tensor(2.0)).cpu().numpy().tolist() == [2, 2]
     with pytest.raises(DevicesMet):
         mistake(there)
 
 
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="this torch sends nothing through Triton")
 def test_cuda_computes_in_full_precision_and_needs_no_compiler(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     choose_device("cuda")
@@ -67,7 +88,7 @@ def test_cuda_computes_in_full_precision_and_needs_no_compiler(monkeypatch):
     assert not torch.backends.python_native.triton.enabled
 
 
-def test_a_failed_capture_leaves_the_stream_as_it_was(gpu):
+def test_a_failed_capture_leaves_the_stream_as_it_was(pretence):
     model, images = nn.Sequential(nn.Flatten(), nn.Linear(4, 3)).to(GPU), torch.rand(2, 1, 2, 2, device=GPU)
     before = torch.cuda.current_stream()
     with pytest.warns(UserWarning, match="without a CUDA graph"):
@@ -172,9 +193,8 @@ def test_dag(jobs, detector_file, tmp_path):
         part.save_pretrained(tmp_path / "detr")
     images, annotations = map(jobs.upload, write_scenes(tmp_path, 2))
     for model, method in product(map(jobs.upload, (detector_file, tmp_path / "detr")), ("quick", "paper")):
-        with pretended_gpu() as gpu:
+        with using_a_gpu():
             jobs.run("dag", images=images, annotations=annotations, model=model, size=64, steps=2, method=method)
-        assert gpu.operations
 
 
 def test_survival_and_its_photographs(jobs, tmp_path, gpu):
