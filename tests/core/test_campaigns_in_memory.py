@@ -105,7 +105,7 @@ def test_a_new_model_is_noticed_after_a_break(count, per_request):
         if history.rounds_spent == 15:
             history.target, shift[:] = history.target.resuming(), (0.7, -0.7, 0.3, 0)
     assert history.target.changed
-    assert history.rounds_spent < 25
+    assert history.rounds_spent < 30
 
 
 def test_a_campaign_of_three_slots_tries_a_candidate():

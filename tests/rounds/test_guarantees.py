@@ -50,8 +50,8 @@ def query_gate(store):
 
 def test_1_one_of_many_racers_gets_the_slot(store):
     def race(_):
-        with store.write() as session:
-            return not gate.acquire(session, gate.lock(session, "account", Action.QUERY), Limits(), time_now(session))
+        with store.write() as session, gate.locked(session, "account", Action.QUERY) as row:
+            return not gate.acquire(session, row, Limits(), time_now(session))
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(race, range(16))) == 1

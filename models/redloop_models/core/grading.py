@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from redloop_models.core.criteria import Criterion
 from redloop_models.core.observations import Observation, Purpose
@@ -223,6 +224,4 @@ class Grader:
         elif reading.prediction == standing.label and not standing.already_wrong:
             standing.corroborated = True
         elif not grade.fooled if standing.already_wrong else standing.doubts_clean(self.target):
-            self._take_as_clean(
-                standing, old.model_copy(update={"first": reading, "repeats": [], "weak": False}), grade
-            )
+            self._take_as_clean(standing, replace(old, first=reading, repeats=[], weak=False), grade)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from statistics import fmean
 
-from pydantic import BaseModel
+from msgspec import Struct
 
 from redloop_models.core.steadiness import BEYOND_NOISE, Measurement, Steadiness
 
@@ -27,7 +27,7 @@ class Phase(StrEnum):
     LOCKED = "locked"  # finished, or pinned by a person
 
 
-class Evidence(BaseModel):
+class Evidence(Struct, kw_only=True, omit_defaults=True, gc=False):
     """One picture that the target has answered, and how its repeats went."""
 
     observation: int
@@ -51,7 +51,7 @@ class Evidence(BaseModel):
         return self.substitute, self.norm
 
 
-class Standing(BaseModel):
+class Standing(Struct, kw_only=True, omit_defaults=True, gc=False):
     label: int | None = None
     labelled: bool = False  # by the user; otherwise the clean prediction stands for the label
     goal: int | None = None

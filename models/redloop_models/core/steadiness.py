@@ -1,10 +1,11 @@
 """Whether a target gives the same answer to the same picture, and whether it is still the same target."""
 
 import math
+from copy import copy
 from statistics import median
 from typing import Self
 
-from pydantic import BaseModel
+from msgspec import Struct
 
 _REMEMBERED = 64
 _LEAST_SURPRISES = 2
@@ -14,7 +15,7 @@ _EXAMPLE_CHECKS_OF_LABELS = 6  # only near the boundary does noise show in a lab
 BEYOND_NOISE = 8  # deviations
 
 
-class Measurement(BaseModel):
+class Measurement(Struct, kw_only=True, omit_defaults=True, gc=False):
     """An answer, in brief."""
 
     margin: float
@@ -27,7 +28,7 @@ class Measurement(BaseModel):
         return abs(self.margin - other.margin) > max(self.tolerance, other.tolerance)
 
 
-class Trial(BaseModel):
+class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     """An old picture's answer, and its two new ones. If only the old one is apart, noise is not the cause."""
 
     image: int
@@ -39,7 +40,7 @@ class Trial(BaseModel):
     new: list[Measurement] = []
 
 
-class Steadiness(BaseModel):
+class Steadiness(Struct, kw_only=True, omit_defaults=True, gc=False):
     labels_only: bool = False
     checks: int = 0  # pairs of answers to one picture
     example_checks: int = 0
@@ -115,7 +116,7 @@ class Steadiness(BaseModel):
 
     def resuming(self) -> Self:
         """After a break, the model behind the address may be another."""
-        fresh = self.model_copy()
+        fresh = copy(self)
         fresh._forget_doubt()
         fresh.changed, fresh.doubted = False, self.noisy or self.doubted or self.changed
         fresh.resumed = 4 if self.labels_only else 2

@@ -22,11 +22,12 @@ from redloop.schemas.states import Action, Outcome, Owner
 from redloop.store import Store
 from redloop.store.clock import now, time_now
 from redloop.store.tables import Call, Target
+from redloop.store.tables.base import plain
 
 log = logging.getLogger(__name__)
 
 _SLOWEST_UPLOAD = 2**20  # bytes a second
-_EDITS_AND_TIME = select(Target.edits, now()).where(Target.id == bindparam("id"))
+_EDITS_AND_TIME = select(plain(Target).c.edits, now()).filter_by(id=bindparam("id"))
 
 patiently = retry(
     wait=wait_exponential(0.1, max=2),
@@ -90,14 +91,14 @@ class Outbox:
         with self._store.write() as session:
             if (accept := parcel.claim(session)) is None:
                 return None
-            slot = gate.lock(session, route.account, parcel.action)
-            # Our own deadline starts first, so it has passed by the time that anybody else sees the stored one pass.
-            deadline = time.monotonic() + timeout
-            edits, sent_at = session.execute(_EDITS_AND_TIME, {"id": target.id}).first() or (None, 0)
-            if edits != target.edits:
-                return None
-            if wait := gate.acquire(session, slot, target.spec, sent_at):
-                return wait
+            with gate.locked(session, route.account, parcel.action) as slot:
+                # Our own deadline starts first, so it has passed by the time that anybody sees the stored one pass.
+                deadline = time.monotonic() + timeout
+                edits, sent_at = session.connection().execute(_EDITS_AND_TIME, {"id": target.id}).first() or (None, 0)
+                if edits != target.edits:
+                    return None
+                if wait := gate.acquire(session, slot, target.spec, sent_at):
+                    return wait
             call.account, call.sequence, call.pictures = route.account, slot.sent - 1, parcel.pictures
             call.cooldown = gate.cooldown_of(target.spec, parcel.action)
             call.spacing = target.spec.spacing if parcel.action == Action.QUERY else 0

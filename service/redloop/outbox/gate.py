@@ -4,6 +4,8 @@ A target counts a call from its arrival. So we count it from its reply, or from 
 """
 
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
@@ -16,7 +18,9 @@ from redloop.schemas.states import Action, Outcome
 from redloop.store import events
 from redloop.store.clock import time_now
 from redloop.store.inserts import insert_if_new
+from redloop.store.light_rows import LightRows
 from redloop.store.tables import Call, Gate, Target
+from redloop.store.tables.base import plain
 
 _CLOCK_DRIFT = 1.0005  # the target's clock may run a little slower than ours
 _CLOCK_GRAIN = 0.005
@@ -24,17 +28,19 @@ _PLAUSIBLE_SECONDS = 25 * 3600
 _LONGEST_BACKOFF, _LONGEST_GUESS = 300, 3600
 _UNTIL_A_REPLY = 0.02
 
-_NUMBERED_CALL = select(Call.finished_at, Call.status, Call.deadline).filter_by(
+_GATES = LightRows(Gate, lock=True)
+_NUMBERED_CALL = select(*plain(Call).c["finished_at", "status", "deadline"]).filter_by(
     account=bindparam("account"), action=bindparam("action"), sequence=bindparam("sequence")
 )
 
 
-def lock(session: Session, account: str, action: Action) -> Gate:
-    gate = session.get(Gate, (account, action), with_for_update=True, populate_existing=True)
-    if gate is None:
+@contextmanager
+def locked(session: Session, account: str, action: Action) -> Iterator[Gate]:
+    """Its changes are written on leaving, and the lock is held until the transaction ends."""
+    while (gate := _GATES.get(session, account, action)) is None:
         insert_if_new(session, Gate, account=account, action=action)
-        return lock(session, account, action)
-    return gate
+    yield gate
+    _GATES.save(session, gate)
 
 
 def cooldown_of(limits: Limits, action: Action) -> float:
@@ -117,11 +123,11 @@ def correct(session: Session, target: Target, by: str) -> None:
         cooldown = cooldown_of(target.spec, action)
         out = update(Call).filter_by(account=target.account, action=action, heard=False, outcome=Outcome.SENDING)
         session.execute(out.values(cooldown=cooldown))
-        gate = lock(session, target.account, action)
-        before = opens_in(gate, target.spec, action, time)
-        gate.own_wait_ends, gate.next_slot, gate.slowdown, gate.throttled = 0, 0, 1, None
-        if is_implausible(gate.asked_wait_ends - time, cooldown):
-            gate.asked_wait_ends = 0
+        with locked(session, target.account, action) as gate:
+            before = opens_in(gate, target.spec, action, time)
+            gate.own_wait_ends, gate.next_slot, gate.slowdown, gate.throttled = 0, 0, 1, None
+            if is_implausible(gate.asked_wait_ends - time, cooldown):
+                gate.asked_wait_ends = 0
         if (after := max(opens_in(gate, target.spec, action, time), 0)) < before:
             change = f"from {format_duration(before)} to {format_duration(after)}"
             events.record(session, by, f"Corrected the wait to {action} at {target.name} {change}", target_id=target.id)
@@ -142,9 +148,8 @@ def status(session: Session, target: Target) -> GateView:
 
 def _leaves_window(session: Session, gate: Gate, sequence: int, window: Window, time: float) -> float:
     """When that call stops counting against a limit. For one that is out, when to look again."""
-    call = session.execute(
-        _NUMBERED_CALL, {"account": gate.account, "action": gate.action, "sequence": sequence}
-    ).first()
+    wanted = {"account": gate.account, "action": gate.action, "sequence": sequence}
+    call = session.connection().execute(_NUMBERED_CALL, wanted).first() if sequence >= 0 else None
     if call is None:
         return 0
     if call.finished_at is None:

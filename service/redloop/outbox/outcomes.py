@@ -6,8 +6,10 @@ from redloop.protocols import excerpt
 from redloop.schemas.states import Action, Outcome
 from redloop.store import Store, find
 from redloop.store.clock import time_now
+from redloop.store.light_rows import LightRows
 from redloop.store.tables import Call
 
+_CALLS = LightRows(Call, lock=True)
 _TRY_LATER = (408, 425, 429)
 _ADVICE = {
     401: "Check the key.",
@@ -30,20 +32,23 @@ def end(store: Store, call_id: int, reply: Reply) -> Call:
     """Record a reply that is stored, or its absence. Any replica may, any number of times."""
     outcome, detail = classify(reply)
     with store.write() as session:
-        call = find(session, Call, call_id, lock=True)
+        call = _CALLS.get(session, call_id)
+        assert call is not None  # calls are never deleted
         is_late = call.outcome == Outcome.UNKNOWN and reply.status is not None
         if call.outcome != Outcome.SENDING and not is_late:
             return call
-        time, shut = time_now(session), gate.lock(session, call.account, call.action)
+        time = time_now(session)
         # What was given up has been counted as spent, whatever it turns out to be.
         call.outcome = Outcome.FAILED if is_late and not outcome.spends_budget else outcome
         call.detail, call.status, call.finished_at = detail, reply.status, time
-        if is_late:
-            call.late, call.heard = call.heard, False
-            gate.heed(shut, reply, time)
-        else:
-            gate.release(session, shut, call, reply, time)
+        with gate.locked(session, call.account, call.action) as shut:
+            if is_late:
+                call.late = call.heard
+                gate.heed(shut, reply, time)
+            else:
+                gate.release(session, shut, call, reply, time)
         call.heard = call.campaign_id is None
+        _CALLS.save(session, call)
         return call
 
 

@@ -25,9 +25,9 @@ def learnt_cooldown(session: Session, gate: Gate, call: Call) -> float:
         campaign_id=call.campaign_id, action=call.action
     )
     recent = session.execute(own.where(Call.status.is_not(None)).order_by(Call.id.desc()).limit(_REMEMBERED_CALLS))
-    return shortest_safe_gap(
-        [Exchange(throttled, sent, ended or sent, wait) for throttled, sent, ended, wait in recent][::-1]
-    )
+    earlier = [Exchange(throttled, sent, ended or sent, wait) for throttled, sent, ended, wait in recent][::-1]
+    in_hand = [Exchange(False, call.sent_at, call.finished_at or call.sent_at, 0)] if call.status else []
+    return shortest_safe_gap(earlier + in_hand)
 
 
 def shortest_safe_gap(exchanges: Sequence[Exchange]) -> float:

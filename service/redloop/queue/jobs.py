@@ -73,6 +73,14 @@ def finishing(store: Store, attempt: Job, result: dict[str, Any] | None = None, 
 
 
 @contextmanager
+def holding(store: Store, attempt: Job) -> Iterator[Session]:
+    """For effects that count before the job ends. The next attempt, if there is one, must allow for them."""
+    with store.write() as session:
+        _held_with_campaign(session, attempt)
+        yield session
+
+
+@contextmanager
 def waiting(store: Store, attempt: Job) -> Iterator[Session]:
     """As `finishing`, but the job only leaves its worker until `stop_waiting`."""
     with store.write() as session:

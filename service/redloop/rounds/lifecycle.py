@@ -5,7 +5,7 @@ from itertools import count, groupby
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import delete, insert, select
+from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
 from redloop.queue import jobs
@@ -18,6 +18,19 @@ from redloop.store.tables.base import plain
 from redloop_models.core.observations import Purpose
 
 _SPARKLINE_POINTS = 24
+
+# Built once: building a statement takes longer than running it.
+_ADD_OBSERVATIONS, _ADD_IMAGE_ROUNDS = insert(plain(ObservationRow)), insert(plain(ImageRound))
+_ROUND = select(Round).filter_by(campaign_id=bindparam("campaign"), number=bindparam("number"))
+_SCORES = (
+    select(Round.score)
+    .where(Round.campaign_id == bindparam("campaign"), Round.number.in_(bindparam("numbers", expanding=True)))
+    .order_by(Round.number)
+)
+_IDENTITIES = select(*plain(Image).c["position", "image_id", "shape"]).where(
+    plain(Image).c.campaign_id == bindparam("campaign"),
+    plain(Image).c.position.in_(bindparam("positions", expanding=True)),
+)
 
 
 class StoredSlot(NamedTuple):
@@ -32,7 +45,7 @@ class StoredSlot(NamedTuple):
 
 
 def newest(session: Session, campaign: Campaign) -> Round | None:
-    return session.scalar(select(Round).filter_by(campaign_id=campaign.id, number=campaign.newest_round))
+    return session.scalar(_ROUND, {"campaign": campaign.id, "number": campaign.newest_round})
 
 
 def images_of(session: Session, campaign_id: int) -> Sequence[Image]:
@@ -55,7 +68,7 @@ def open_next(session: Session, campaign: Campaign) -> None:
 def offer(
     session: Session, campaign: Campaign, current: Round, slots: Sequence[StoredSlot], intents: Iterable[Intent]
 ) -> None:
-    """Make a crafted round ready for the gate."""
+    """Make crafted slots ready for the gate, behind those of the round that are there already."""
     first = campaign.observations
     images = _identities(session, campaign, {slot.position for slot in slots})
     rows, unsent = [], []
@@ -65,9 +78,14 @@ def offer(
         for index, wire_id in zip(request, ids, strict=True):
             own = slots[index]._asdict()
             rows.append(own.pop("location")._asdict() | own | {"id": first + index, "wire_id": wire_id})
-    session.execute(insert(plain(ObservationRow)).values(campaign_id=campaign.id, round=current.number), rows)
+    if rows:
+        session.execute(
+            _ADD_OBSERVATIONS, [row | {"campaign_id": campaign.id, "round": current.number} for row in rows]
+        )
     campaign.observations += len(slots)
-    current.state, current.ready_at, current.unsent, current.intents = RoundState.READY, now(), unsent, list(intents)
+    if current.state == RoundState.CRAFTING:
+        current.state, current.ready_at = RoundState.READY, now()
+    current.unsent, current.intents = current.unsent + unsent, list(intents)
 
 
 class Identity(NamedTuple):
@@ -104,8 +122,9 @@ def withdraw_unsent(session: Session, campaign: Campaign, position: int | None =
     if current is None or current.state in (RoundState.ANSWERED, RoundState.LOST):
         return
     own = (ObservationRow.campaign_id == campaign.id, ObservationRow.id >= min(current.unsent, default=[2**31 - 1])[0])
+    jobs.cancel(session, Job.round_id == current.id)
+    current.crafting = False
     if current.state != RoundState.SENDING:
-        jobs.cancel(session, Job.round_id == current.id)
         session.execute(delete(ObservationRow).where(*own))
         session.delete(current)
         campaign.newest_round -= 1
@@ -124,7 +143,7 @@ def withdraw_unsent(session: Session, campaign: Campaign, position: int | None =
 
 
 def is_over(current: Round) -> bool:
-    return current.state == RoundState.SENDING and not current.unsent and not current.out
+    return current.state == RoundState.SENDING and not (current.unsent or current.out or current.crafting)
 
 
 def close(session: Session, campaign: Campaign, current: Round, marking: Marking) -> None:
@@ -134,22 +153,23 @@ def close(session: Session, campaign: Campaign, current: Round, marking: Marking
     images = marking.save()
     columns = ("position", "phase", "epsilon", "kappa")
     rows = [
-        {name: images[intent.position][name] for name in columns} | {"best_norm": images[intent.position]["norm"]}
+        {name: images[intent.position][name] for name in columns}
+        | {"best_norm": images[intent.position]["norm"], "campaign_id": campaign.id, "round": current.number}
         for intent in intents
     ]
     if rows:
-        session.execute(insert(plain(ImageRound)).values(campaign_id=campaign.id, round=current.number), rows)
+        session.execute(_ADD_IMAGE_ROUNDS, rows)
     current.state, current.intents = RoundState.ANSWERED if current.answered else RoundState.LOST, []
     current.score, current.fooled, current.phases = campaign.score, campaign.fooled, campaign.phases
     current.asked = campaign.asked
 
     picks = np.linspace(1, current.number, _SPARKLINE_POINTS).round().astype(int).tolist()
-    scores = select(Round.score).where(Round.campaign_id == campaign.id, Round.number.in_(picks)).order_by(Round.number)
-    campaign.sparkline = [float(f"{score:.4g}") for score in session.scalars(scores) if score is not None]
+    scores = session.scalars(_SCORES, {"campaign": campaign.id, "numbers": picks})
+    campaign.sparkline = [float(f"{score:.4g}") for score in scores if score is not None]
 
 
 def _identities(session: Session, campaign: Campaign, positions: set[int]) -> dict[int, Identity]:
     if not positions:
         return {}
-    own = select(Image.position, Image.image_id, Image.shape).filter_by(campaign_id=campaign.id)
-    return {row[0]: Identity(*row[1:]) for row in session.execute(own.where(Image.position.in_(positions)))}
+    rows = session.execute(_IDENTITIES, {"campaign": campaign.id, "positions": list(positions)})
+    return {row[0]: Identity(*row[1:]) for row in rows}

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select, update
@@ -39,7 +40,7 @@ class Marking:
 
     def __init__(self, session: Session, campaign: Campaign) -> None:
         self._session, self._campaign = session, campaign
-        self.target = campaign.steadiness.model_copy(deep=True)
+        self.target = deepcopy(campaign.steadiness)
         self._regime = self.target.regime
         self._images: dict[int, Columns] = {}
         self.standings: dict[int, Standing] = {}

@@ -1,5 +1,7 @@
 """Moves a campaign on between calls: to its next round, to its end, or to a pause if a round cannot be crafted."""
 
+from copy import copy
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -32,7 +34,7 @@ def advance(store: Store, campaign_id: int) -> None:
         if (campaign := lifecycle.lock_running(session, campaign_id)) is None:
             return
         current = lifecycle.newest(session, campaign)
-        if current is None or current.state != RoundState.CRAFTING:
+        if current is None or not current.crafting:
             move_on(session, campaign)
         elif job := session.scalar(select(Job).where(Job.round_id == current.id, ENDED_BADLY).limit(1)):
             reason = job.error if job.state == JobState.FAILED else "it was cancelled"
@@ -49,7 +51,7 @@ def move_on(session: Session, campaign: Campaign) -> None:
     if campaign.can_ask:
         lifecycle.open_next(session, campaign)
         return
-    steadiness = campaign.steadiness.model_copy()
+    steadiness = copy(campaign.steadiness)
     steadiness.close()
     campaign.steadiness = steadiness
     gate = session.get(Gate, (campaign.target.account, Action.SUBMIT))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import Row, bindparam, select, update
-from sqlalchemy.orm import Session, load_only
+from sqlalchemy.orm import Session
 
 from redloop.errors import BadInput, one_line
 from redloop.outbox.dispatch import Parcel
@@ -18,6 +18,7 @@ from redloop.rounds.replies import answers_to
 from redloop.schemas.states import Action, CampaignState, Owner, RoundState
 from redloop.store import Store
 from redloop.store.candidates import Location
+from redloop.store.light_rows import LightRows
 from redloop.store.tables import Call, Campaign, ObservationRow, Round
 from redloop.store.tables.base import plain
 from redloop_models.core.grading import StockReply
@@ -38,9 +39,8 @@ _TO_GRADE = select(
 _ANSWER = update(plain(ObservationRow)).where(
     ObservationRow.campaign_id == bindparam("campaign"), ObservationRow.id == bindparam("observation")
 )
-_SPENDING = load_only(
-    Campaign.name, Campaign.state, Campaign.target_id, Campaign.rounds_spent, Campaign.queries, Campaign.asked
-)
+_SPENDING = LightRows(Campaign, "name", "state", "target_id", "rounds_spent", "queries", "asked", lock=True)
+_SENDING = LightRows(Round, "number", "state", "ready_at", "unsent", "out", "spent")
 
 
 def parcels(store: Store, campaign_id: int) -> Iterator[Parcel]:
@@ -105,10 +105,10 @@ def hear(session: Session, campaign: Campaign, ended: Sequence[tuple[Call, Reply
 
 
 def _claim(seen: Round, target_id: int, request: list[int], session: Session) -> Callable[[Call], None] | None:
-    campaign = session.get(Campaign, seen.campaign_id, with_for_update={"key_share": True}, options=[_SPENDING])
+    campaign = _SPENDING.get(session, seen.campaign_id)
     if campaign is None or campaign.state != CampaignState.RUNNING or campaign.target_id != target_id:
         return None
-    current = session.get(Round, seen.id)
+    current = _SENDING.get(session, seen.id)
     if current is None or request not in current.unsent:
         return None
 
@@ -121,6 +121,8 @@ def _claim(seen: Round, target_id: int, request: list[int], session: Session) ->
         current.unsent = [each for each in current.unsent if each != request]
         if current.unsent:
             current.ready_at = call.sent_at  # it goes behind others that wait for this gate
+        _SPENDING.save(session, campaign)
+        _SENDING.save(session, current)
 
     return accept
 

@@ -19,7 +19,7 @@ from redloop.outbox.dispatch import NoToken, Outbox, Parcel
 from redloop.queue import jobs
 from redloop.rounds import hearing, lifecycle, progression, queries, submissions, sweeping, troubles
 from redloop.rounds.lanes import Lane
-from redloop.schemas.states import Action, CampaignState, JobState, Outcome, Owner, RoundState
+from redloop.schemas.states import Action, CampaignState, JobState, Outcome, Owner
 from redloop.store import Store
 from redloop.store.clock import now
 from redloop.store.tables import Call, Campaign, Gate, Job, Round, Target
@@ -63,7 +63,9 @@ _SWEEPS = (
     .where(_SWEEPING)
     .options(contains_eager(Campaign.target))
 )
-_ROUND_STATE = select(Round.state).join_from(Campaign, Round, _NEWEST_ROUND).where(Campaign.id == bindparam("id"))
+_COMING = (
+    select(Round.unsent, Round.crafting).join_from(Campaign, Round, _NEWEST_ROUND).where(Campaign.id == bindparam("id"))
+)
 
 
 @dataclass(frozen=True)
@@ -203,8 +205,9 @@ class Scheduler:
         ends = time.monotonic() + self._brisk_seconds
         while time.monotonic() < ends and not self._stopping.wait(_BRISK_POLL):
             with self.store.read() as session:
-                if (state := session.scalar(_ROUND_STATE, {"id": campaign_id})) != RoundState.CRAFTING:
-                    return state == RoundState.READY
+                unsent, crafting = session.execute(_COMING, {"id": campaign_id}).first() or ([], False)
+            if unsent or not crafting:
+                return bool(unsent)
         return False
 
     def _give_up(self, waiting: _Waiting, problem: str, *, for_now: bool = False) -> None:

@@ -24,5 +24,8 @@ def _on_sqlite(*_: Any, **__: Any) -> str:
     return "((julianday('now') - 2440587.5) * 86400.0)"
 
 
+_TIME = select(now())
+
+
 def time_now(session: Session) -> float:
-    return session.execute(select(now())).scalar_one()
+    return session.connection().execute(_TIME).scalar_one()

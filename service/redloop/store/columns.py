@@ -4,6 +4,7 @@ import io
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 from pydantic import BaseModel
@@ -41,13 +42,24 @@ class Packed(TypeDecorator[Any]):
         return None if value is None else value.model_dump_json(exclude_defaults=True)
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        if value is None:
-            return None
-        return (
-            _shared(self.model, value)
-            if self.model.model_config.get("frozen")
-            else self.model.model_validate_json(value)
-        )
+        return None if value is None else _shared(self.model, value)
+
+
+class Structured(TypeDecorator[Any]):
+    """A msgspec struct as JSON text, for what every answer changes. Replace the value to change it."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, struct: type[msgspec.Struct]) -> None:
+        super().__init__()
+        self.struct = struct
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return msgspec.json.encode(value, enc_hook=np.generic.item).decode()
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else msgspec.json.decode(value, type=self.struct)
 
 
 @lru_cache(maxsize=256)

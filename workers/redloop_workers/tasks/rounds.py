@@ -1,18 +1,21 @@
 """A round's jobs. `plan` learns from the replies and crafts too, unless sharing the slots out as `craft` jobs pays."""
 
 import math
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from redloop.queue import jobs
 from redloop.rounds import lifecycle
 from redloop.rounds.lifecycle import StoredSlot
 from redloop.rounds.marking import Intent
+from redloop.schemas.states import RoundState
 from redloop.store import Store, find
 from redloop.store.candidates import PackWriter
 from redloop.store.tables import Campaign, Job, Round, Surrogate
@@ -26,6 +29,7 @@ from redloop_workers.plans import load_plan, load_state, store_plan
 
 _FEWEST_SLOTS_A_PART = 8
 _CAMPAIGNS_KEPT_WARM = 3
+_SECONDS_A_PORTION = 0.25
 _SLOTS = TypeAdapter(list[StoredSlot])
 
 
@@ -56,6 +60,8 @@ _warm: dict[str, _Warm] = {}
 
 def plan(attempt: Attempt) -> None:
     store, number = attempt.store, attempt.job.payload["round"]
+    if attempt.job.error and _end_early(attempt):
+        return
     campaign, warm, state_blob = _load(attempt)
     history = warm.stored.history
     # Taken out, since a strategy may change it and then fail.
@@ -68,16 +74,26 @@ def plan(attempt: Attempt) -> None:
     )
     blob = store_plan(store.blobs, _plan_folder(campaign, number), planned, whole=parts > 1)
     crafted = craft_slots(warm.strategy, history, planned, progress=lambda done: attempt.progress(0.5 + 0.5 * done))
-    slots = _stored(store, campaign, warm, own if parts > 1 else chain(own, crafted))
     draft = Draft.model_construct(
-        slots=slots,
-        intents=_intents(warm, planned, {slot.position for slot in slots}),
+        slots=[],
+        intents=[],
         plan_blob=blob,
         method=planned.method,
         surrogates=tuple(warm.given_names.get(name, name) for name in planned.surrogates),
         notes=planned.notes,
     )
     attempt.log(f"planned {len(planned.image)} candidates from {len(history)} answers")
+    slots, asked = own if parts > 1 else chain(own, crafted), set[int]()
+    in_portions = parts <= 1 and _may_leave_early(store, campaign, number)
+    while True:
+        portion = _Portion(slots, _SECONDS_A_PORTION if in_portions else math.inf)
+        draft.slots = _stored(store, campaign, warm, portion)
+        asked.update(slot.position for slot in draft.slots)
+        draft.intents = _intents(warm, planned, asked)
+        if portion.is_last:
+            break
+        with jobs.holding(store, attempt.job) as session:
+            _add(session, attempt, draft)
     warm.states = {blob: planned.state}
     if parts <= 1:
         _offer(attempt, campaign, draft)
@@ -110,6 +126,40 @@ def assemble(attempt: Attempt) -> None:
     draft = Draft.model_validate(planned)
     draft.slots += [slot for part in parts for slot in _SLOTS.validate_python(part["slots"])]
     _offer(attempt, campaign, draft, waited=max(part["seconds"] for part in parts))
+
+
+class _Portion:
+    """The slots that are crafted within about so many seconds."""
+
+    def __init__(self, slots: Iterator[Slot], seconds: float) -> None:
+        self._slots, self._ends, self.is_last = slots, time.monotonic() + seconds, False
+
+    def __iter__(self) -> Iterator[Slot]:
+        for slot in self._slots:
+            yield slot
+            if time.monotonic() > self._ends:
+                return
+        self.is_last = True
+
+
+def _may_leave_early(store: Store, campaign: Campaign, number: int) -> bool:
+    """Single pictures may, unless the last round's job broke. If that happens again, it must fail the whole round."""
+    if campaign.target.spec.per_request > 1:
+        return False
+    last = select(Job.attempts).join(Round, Round.id == Job.round_id)
+    last = last.where(Round.campaign_id == campaign.id, Round.number == number - 1)
+    with store.read() as session:
+        return max(session.scalars(last), default=1) == 1
+
+
+def _end_early(attempt: Attempt) -> bool:
+    """If an earlier attempt offered a part of the round, that is the round: its answers have outdated the plan."""
+    with jobs.holding(attempt.store, attempt.job) as session:
+        if find(session, Round, attempt.job.round_id or 0).state == RoundState.CRAFTING:
+            return False
+    with attempt.finishing() as session:
+        find(session, Round, attempt.job.round_id or 0).crafting = False
+    return True
 
 
 def _load(attempt: Attempt) -> tuple[Campaign, _Warm, str | None]:
@@ -190,21 +240,28 @@ def _follower(attempt: Attempt, kind: str, **payload: object) -> Job:
 
 
 def _offer(attempt: Attempt, seen: Campaign, draft: Draft, waited: float = 0) -> None:
-    attempt.log(f"crafted {len(draft.slots)} slots")
     with attempt.finishing() as session:
-        campaign, current = find(session, Campaign, seen.id), find(session, Round, attempt.job.round_id or 0)
-        campaign.note(*draft.notes)
-        if not draft.slots:
+        current = find(session, Round, attempt.job.round_id or 0)
+        if not draft.slots and current.state == RoundState.CRAFTING:
+            campaign = find(session, Campaign, seen.id)
             lifecycle.withdraw_unsent(session, campaign)
+            campaign.note(*draft.notes)
             campaign.exhausted = True
             return
-        campaign.methods = list(dict.fromkeys([*campaign.methods, *filter(None, [draft.method])]))
-        campaign.surrogates = list(dict.fromkeys([*campaign.surrogates, *draft.surrogates]))
-        current.strategy_blob = draft.plan_blob
-        current.compute_seconds += waited + attempt.seconds
-        lifecycle.offer(session, campaign, current, draft.slots, draft.intents)
+        _add(session, attempt, draft)
+        current.crafting, current.compute_seconds = False, current.compute_seconds + waited + attempt.seconds
     # The round before stays, in case a person's change has this one crafted again.
-    attempt.store.blobs.delete(_plan_folder(campaign, current.number - 2))
+    attempt.store.blobs.delete(_plan_folder(seen, current.number - 2))
+
+
+def _add(session: Session, attempt: Attempt, draft: Draft) -> None:
+    campaign = find(session, Campaign, attempt.job.campaign_id or 0)
+    current = find(session, Round, attempt.job.round_id or 0)
+    campaign.note(*draft.notes)
+    campaign.methods = list(dict.fromkeys([*campaign.methods, *filter(None, [draft.method])]))
+    campaign.surrogates = list(dict.fromkeys([*campaign.surrogates, *draft.surrogates]))
+    current.strategy_blob = draft.plan_blob
+    lifecycle.offer(session, campaign, current, draft.slots, draft.intents)
 
 
 def _plan_folder(campaign: Campaign, number: int) -> str:

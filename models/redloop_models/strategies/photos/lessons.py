@@ -31,7 +31,7 @@ class ClassLessons:
     @property
     def state(self) -> State:
         rows = torch.tensor(self._rows, dtype=torch.int64)
-        return {"lesson_rows": rows, "lesson_traits": self._traits, "lesson_votes": self._votes}
+        return {"lesson_rows": rows, "lesson_traits": self._traits, "lesson_votes": self._votes.clone()}
 
     @property
     def matched(self) -> list[bool]:

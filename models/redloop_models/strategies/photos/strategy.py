@@ -43,7 +43,7 @@ class PhotoSearch(TorchStrategy):
 
     _history: History | None = None
     _stages: dict[int, Stage]
-    _proposals: dict[tuple[int, int], list[Proposal]]  # by round and image
+    _studied: ClassLessons
 
     def plan(self, history: History, state: State, slots: int, progress: Progress = unwatched) -> Plan:
         stages = state["stages"].numpy().copy() if "stages" in state else np.zeros((len(history.open), 6), np.int64)
@@ -55,12 +55,11 @@ class PhotoSearch(TorchStrategy):
         lessons.witness([image for image in images if not stages[image, _NUMBER]][:16])
 
         epsilon = np.where(np.isfinite(history.best_norm), history.best_norm, np.nan)
-        self._proposals = {}
-        for place, image in enumerate(images):
-            progress(place / len(images))
+        for image in images:
             self._advance(history, image, stages[image], share[image])
-            proposals = self._propose(history, image, stages[image], counts[image], turns[image], lessons)
-            epsilon[image] = proposals[0].length * history.diagonals[image]
+            tried = history.rows["norm"][leading_row(history, image)]
+            wanted = tried if tried else first_length(history) * history.diagonals[image]
+            epsilon[image] = np.fmin(wanted, history.pinned_epsilon[image])
         members, notes = self._members
         return Plan(
             image=np.repeat(np.arange(len(counts)), counts),
@@ -73,7 +72,8 @@ class PhotoSearch(TorchStrategy):
         )
 
     def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterable[np.ndarray]:
-        slots = range(len(plan.image))[part]
+        """The work is done here, photo by photo, so that the first requests can leave meanwhile."""
+        slots, proposals = range(len(plan.image))[part], dict[int, list[Proposal]]()
         for done, slot in enumerate(slots):
             progress(done / len(slots))
             image = int(plan.image[slot])
@@ -81,10 +81,10 @@ class PhotoSearch(TorchStrategy):
             if slot == own[0] and (blend := donor_blend(history, image, turns)) is not None:
                 yield blend
                 continue
-            if self._history is not history or (history.rounds_spent, image) not in self._proposals:
-                record = plan.state["stages"][image].numpy()
-                self._propose(history, image, record, len(own), turns, self._lessons(history, plan.state))
-            proposal = self._proposals[history.rounds_spent, image][slot - own[0]]
+            if image not in proposals:
+                record, lessons = plan.state["stages"][image].numpy(), self._lessons(history, plan.state)
+                proposals[image] = self._propose(history, image, record, len(own), turns, lessons)
+            proposal = proposals[image][slot - own[0]]
             yield Canvas(history, image).candidate(self._stages[image].basis.change(proposal.weights), proposal.gain)
 
     def _propose(
@@ -92,9 +92,7 @@ class PhotoSearch(TorchStrategy):
     ) -> list[Proposal]:
         canvas = Canvas(history, image)
         search = ImageSearch(history, image, canvas, self._stage(history, image, canvas, record, lessons))
-        proposals = search.propose(count, turns, aims(history)[image], self._generator(history, image))
-        self._proposals[history.rounds_spent, image] = proposals
-        return proposals
+        return search.propose(count, turns, aims(history)[image], self._generator(history, image))
 
     def _advance(self, history: History, image: int, stage: np.ndarray, share: float) -> None:
         """Begin a new stage if one is due, and the image's answers have earned the computation."""
@@ -113,8 +111,6 @@ class PhotoSearch(TorchStrategy):
         stage[:_SERVED] = stage[_NUMBER] + 1, answers, spent, passes, fooled
 
     def _stage(self, history: History, image: int, canvas: Canvas, record: np.ndarray, lessons: ClassLessons) -> Stage:
-        if self._history is not history:
-            self._history, self._stages, self._proposals = history, {}, {}
         stage = self._stages.pop(image, None)
         if stage is None or stage.number != record[_NUMBER]:
             stage = Stage(int(record[_NUMBER]), self._basis(history, image, canvas, record, lessons, stage))
@@ -164,9 +160,13 @@ class PhotoSearch(TorchStrategy):
         return Basis([*maps, found], [*(fresh * each for each in weights), 1])
 
     def _lessons(self, history: History, state: State) -> ClassLessons:
-        # What one set of surrogates saw is of no use to another, as after a download that failed only once.
-        same = len(state.get("lesson_votes", ())) == len(self._committee.members)
-        return ClassLessons(history, self._committee, self._vocabularies, state if same else {})
+        """They are kept between rounds, so what crafting adds to them is stored with the next plan."""
+        if self._history is not history:
+            # What one set of surrogates saw is of no use to another, as after a download that failed only once.
+            same = len(state.get("lesson_votes", ())) == len(self._committee.members)
+            self._studied = ClassLessons(history, self._committee, self._vocabularies, state if same else {})
+            self._history, self._stages = history, {}
+        return self._studied
 
     def _generator(self, history: History, image: int, purpose: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, history.rounds_spent, image, purpose])

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from redloop.schemas.campaigns import CampaignOptions, Override
 from redloop.schemas.states import CampaignState, RoundState
-from redloop.store.columns import Floats, Packed, Validated
+from redloop.store.columns import Floats, Packed, Structured, Validated
 from redloop.store.tables.base import NEVER_REUSE_IDS, Base, Created, Json, Serial
 from redloop.store.tables.inputs import Dataset
 from redloop.store.tables.targets import Target
@@ -58,7 +58,7 @@ class Campaign(Base):
     revision: Mapped[int] = mapped_column(default=0, doc="Rises whenever any image changes")
 
     space: Mapped[OutputSpace | None] = mapped_column(Packed(OutputSpace))
-    steadiness: Mapped[Steadiness] = mapped_column(Packed(Steadiness), default=Steadiness)
+    steadiness: Mapped[Steadiness] = mapped_column(Structured(Steadiness), default=lambda: Steadiness())
 
     # Totals over the images, kept here so that neither a round nor a list of campaigns reads them all.
     images: Mapped[int]
@@ -133,7 +133,7 @@ class Image(Base):
     started: Mapped[bool] = mapped_column(default=False, doc="The target has answered that")
 
     revision: Mapped[int] = mapped_column(default=0)
-    standing: Mapped[Standing] = mapped_column(Packed(Standing))
+    standing: Mapped[Standing] = mapped_column(Structured(Standing))
     phase: Mapped[Phase] = mapped_column(default=Phase.RAM)
     epsilon: Mapped[float | None]
     kappa: Mapped[float | None]
@@ -165,6 +165,7 @@ class Round(Base):
     campaign_id: Mapped[int] = mapped_column(ForeignKey("campaigns.id", ondelete="CASCADE"))
     number: Mapped[int]
     state: Mapped[RoundState] = mapped_column(default=RoundState.CRAFTING)
+    crafting: Mapped[bool] = mapped_column(default=True, server_default=false(), doc="More of it is still to come")
     compute_seconds: Mapped[float] = mapped_column(default=0)
 
     ready_at: Mapped[float | None] = mapped_column(doc="Since when it has waited for the gate")
