@@ -118,9 +118,11 @@ class Client:
     def reopen_target(self, target_id: int) -> TargetView:
         return self._one(TargetView, "POST", f"targets/{target_id}/reopen")
 
-    def check_target(self, target_id: int, dataset_id: int) -> CheckView:
-        """Spends one query."""
-        return self._one(CheckView, "POST", f"targets/{target_id}/check", json={"dataset_id": dataset_id})
+    def check_target(self, target_id: int, dataset_id: int, threshold: str | None = None) -> CheckView:
+        """Spends one query, or up to five quick ones."""
+        return self._one(
+            CheckView, "POST", f"targets/{target_id}/check", json={"dataset_id": dataset_id, "threshold": threshold}
+        )
 
     def target(self, target_id: int) -> TargetView:
         return self._one(TargetView, "GET", f"targets/{target_id}")

@@ -54,12 +54,21 @@ def photos(folder, classes=CLASSES):
 
 @pytest.fixture
 def check(laptop, server, tmp_path):
-    def check(classes=CLASSES, **settings):
+    def check(classes=CLASSES, threshold=None, **settings):
         dataset = datasets.find_or_add(laptop, "photos", read_images(photos(tmp_path / "photos", classes)))
         target = targets.register(laptop, NewTarget(name="t", url=server.url, protocol="raw", **settings))
-        return check_target(laptop, target.id, dataset.id)
+        return check_target(laptop, target.id, dataset.id, threshold=threshold)
 
     return check
+
+
+@pytest.mark.parametrize(
+    ("value", "usable", "finding"), [(0.5, True, "above 0.5 for 2 of 5 images"), (30, False, "lie between 0 and 1")]
+)
+def test_a_threshold_is_checked_in_place_of_the_labels(check, value, usable, finding):
+    result = check({"a": 0, "b": 2}, threshold=f"{imagenet.description(2)}={value}", rate="100/s")
+    assert result.usable == usable
+    assert finding in result.findings[-1]
 
 
 def test_a_quick_target_is_asked_about_a_few_pictures_of_every_class(check, server):

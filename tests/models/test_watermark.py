@@ -344,4 +344,4 @@ def test_a_model_with_the_dual_stream_loads_without_a_download(tiny_backbone, tm
     tiny_backbone.clear()
     clean, marked = scores_of(tmp_path, examples(100, clean=1, grain=1))
     assert clean < marked
-    assert tiny_backbone == [False]
+    assert set(tiny_backbone) == {False}

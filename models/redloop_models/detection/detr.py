@@ -95,7 +95,8 @@ class Detr(Detector):
         ordinary = self._prepared(picture.cpu()).pixel_values.to(self.device)
         resized = interpolate(image[None], ordinary.shape[2:], mode="bilinear", antialias=ordinary.shape[2] < height)
         pixels = (resized - self._mean) / self._deviation
-        if torch.equal(picture / 255, image):  # the processor rounds after resizing, which can tip a query
+        # The processor rounds after resizing, which can tip a query. Devices differ in a division's last bit.
+        if torch.allclose(picture / 255, image, rtol=0, atol=1e-6):
             pixels = pixels + (ordinary - pixels).detach()
         outputs = self._network(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
         corners = box_convert(outputs.pred_boxes[0].detach().float(), "cxcywh", "xyxy") * image.new_tensor(

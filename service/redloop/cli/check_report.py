@@ -23,7 +23,7 @@ def print_check(check: CheckView) -> int:
     for note in check.notes:
         print(f"Note: {note}")
     print("\n".join(check.findings))
-    return 0 if check.usable else 2 if check.fault in ("ambiguous", "labels") else 1
+    return 0 if check.usable else 2 if check.fault in ("ambiguous", "labels", "threshold") else 1
 
 
 def _image_row(image: CheckedImage) -> tuple[str, ...]:

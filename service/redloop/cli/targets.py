@@ -24,6 +24,7 @@ from redloop.schemas.inputs import Reading
 from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
 from redloop.settings import Settings
 from redloop.store import Store
+from redloop_models.core.criteria.threshold import ThresholdOptions
 
 app = group("Check a target, or manage those of a server.")
 
@@ -31,14 +32,15 @@ app = group("Check a target, or manage those of a server.")
 @app.command()
 @target_flags
 @flags_from(Reading, into="reading")
-def check(source: Source, reading: Flags, target: Flags) -> None:
+@flags_from(ThresholdOptions, into="criterion")
+def check(source: Source, reading: Flags, criterion: Flags, target: Flags) -> None:
     """Ask about a few clean images, and show what was understood. Exits 1 or 2 if a campaign would not work."""
-    settings, spec = Settings(), run_spec(source, reading, target)
+    settings, spec = Settings(), run_spec(source, reading | criterion, target)
     with connect(settings, spec.target) as connection:
         images, store = images_at(spec.images, spec), Store(settings)
         dataset = datasets.find_or_add(store, spec.images.absolute().name, images)
         registered = registry.find_or_register(store, connection.target, transient=connection.transient)
-        result = when_the_gate_opens(lambda: check_target(store, registered.id, dataset.id))
+        result = when_the_gate_opens(lambda: check_target(store, registered.id, dataset.id, threshold=spec.threshold))
     result.findings = [in_flags(finding) for finding in result.findings]
     raise typer.Exit(print_check(result))
 

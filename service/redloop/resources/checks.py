@@ -32,6 +32,7 @@ from redloop.schemas.targets import TargetSpec
 from redloop.store import Store, events, find
 from redloop.store.originals import Catalogue, Originals
 from redloop.store.tables import Call, Dataset, Target
+from redloop_models.core.criteria import Threshold
 from redloop_models.core.outputs import OutputSpace, stacked
 from redloop_models.core.pictures import Medium, Picture
 
@@ -90,11 +91,13 @@ class _Heard:
         return None if number is None else names[number] if number < len(names) else str(number)
 
 
-def check_target(store: Store, target_id: int, dataset_id: int, *, by: str = COMMAND_LINE) -> CheckView:
+def check_target(
+    store: Store, target_id: int, dataset_id: int, *, threshold: str | None = None, by: str = COMMAND_LINE
+) -> CheckView:
     with store.read() as session:
         dataset = find(session, Dataset, dataset_id)
         fit.require_ready(dataset)
-        catalogue = Catalogue.of(dataset)
+        catalogue = Catalogue.of(dataset).model_copy(update={"labels": None, "class_names": None} if threshold else {})
     discover(store, target_id, again=True)
     with store.read() as session:
         target = find(session, Target, target_id)
@@ -126,12 +129,12 @@ def check_target(store: Store, target_id: int, dataset_id: int, *, by: str = COM
     findings = [_spending(catalogue, sent, len(asked), request.url)]
     if heard.fault != "call":
         findings.append(f"It answered in {seconds:.2f} s: {received.body}")
-    findings += _explain(heard, sent)
+    findings += _explain(heard, sent, Threshold.parse(threshold) if threshold else None)
     return CheckView(
         usable=heard.fault is None,
         fault=heard.fault,
         findings=findings,
-        notes=dataset.notes + (heard.matching.notes if heard.matching and dataset.labelled else []),
+        notes=dataset.notes + (heard.matching.notes if heard.matching and catalogue.labels else []),
         classes=_classes(heard),
         images=[_image(heard, position) for position in sent[:_SHOWN]] if heard.rows else [],
         queries=len(asked),
@@ -179,7 +182,7 @@ def _describe_request(spec: TargetSpec, pictures: Sequence[Picture], ids: Sequen
     )
 
 
-def _explain(heard: _Heard, sent: Sequence[int]) -> list[str]:
+def _explain(heard: _Heard, sent: Sequence[int], threshold: Threshold | None) -> list[str]:
     space, findings = heard.space, []
     if space is None or not heard.rows:
         return [heard.problem]
@@ -198,10 +201,23 @@ def _explain(heard: _Heard, sent: Sequence[int]) -> list[str]:
     if len(logits) >= 10 and len(predictions) == 1:
         name = heard.class_name(predictions.pop())
         findings.append(f"Every image got class {name}. Check the layout, range and normalisation.")
-    findings.append(heard.problem or _agreement(heard, space))
+    findings.append(
+        heard.problem or (_sides(heard, threshold, logits, space) if threshold else _agreement(heard, space))
+    )
     if heard.fault in ("labels", "agreement") and space.names and space.kind != "labels":
-        findings.append("A campaign with a threshold uses no labels.")
+        findings.append("A campaign with a threshold uses no labels. Give the check that threshold too.")
     return findings
+
+
+def _sides(heard: _Heard, threshold: Threshold, logits: np.ndarray, space: OutputSpace) -> str:
+    try:
+        above = int((threshold.scores(logits, space)[:, 1] > 0).sum())
+    except ValueError as error:
+        heard.fault = "threshold"
+        return f"The {error}."
+    if threshold.column(space) is None:
+        return f"No reply has named the score {threshold.score} yet. Check its spelling."
+    return f"The score {threshold.score} is above {threshold.value:g} for {above} of {len(logits)} images."
 
 
 def _agreement(heard: _Heard, space: OutputSpace) -> str:

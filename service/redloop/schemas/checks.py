@@ -7,12 +7,13 @@ from pydantic import Field
 from redloop.schemas.campaigns import CallView
 from redloop.schemas.fields import Id, RequestModel, ResponseModel
 from redloop.schemas.inputs import ClassCount
+from redloop_models.core.criteria.threshold import ThresholdOptions
 from redloop_models.core.outputs import Output
 
-Fault = Literal["call", "reply", "ambiguous", "labels", "agreement"]
+Fault = Literal["call", "reply", "ambiguous", "labels", "agreement", "threshold"]
 
 
-class CheckRequest(RequestModel):
+class CheckRequest(RequestModel, ThresholdOptions):
     dataset_id: Id
 
 
@@ -56,7 +57,7 @@ class CheckView(ResponseModel):
     usable: bool = Field(description="Whether a campaign would work with these settings")
     fault: Fault | None = Field(
         description="What went wrong: the call, reading its reply, a reply that could mean two things, "
-        "matching the labels to the target's classes, or the target's agreement with them"
+        "matching the labels to the target's classes, the target's agreement with them, or the threshold"
     )
     findings: list[str]
     notes: list[str] = Field(description="From reading the images and matching their labels")

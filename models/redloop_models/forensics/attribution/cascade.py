@@ -138,11 +138,12 @@ class Cascade:
         block = (self.grids[index].block if self.description.knows_handling else centre)(window, described.side)
         return measure_signals(self.autoencoders[index], block[None], described.signals)[0]
 
-    def examine(self, window: Tensor, own_textures: Tensor, *, every_offset: bool) -> Examination:
+    def examine(self, window: Tensor, own_textures: Tensor, prints: Tensor, *, every_offset: bool) -> Examination:
+        """`prints` is the fingerprint at the first offset."""
         logits, features, early = self.classifier.examine(window, self.description.crop)
         if self.description.knows_handling:
             features = torch.cat([features, own_textures[-PARTS[-1] :]])
-        prints = fingerprints(window, every_offset=every_offset and self.description.knows_handling)
+            prints = fingerprints(window, every_offset=True) if every_offset else prints
         return Examination(logits, features, torch.cat([own_textures, early]), prints)
 
     def judge(self, name: str, picture: Tensor) -> PictureVerdict:
@@ -150,8 +151,8 @@ class Cascade:
         if self.description.knows_handling and 2 * min(picture.shape[1:]) < self.description.window:
             return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage="small")
         window = self.window_of(picture)
-        own_textures = textures(window)
-        handling = self.handling_of(own_textures, fingerprints(window, every_offset=False))
+        own_textures, prints = textures(window), fingerprints(window, every_offset=False)
+        handling = self.handling_of(own_textures, prints)
         if handling == "degraded":
             return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage=handling)
         branch = self.branches[handling]
@@ -160,7 +161,7 @@ class Cascade:
             signals[0, index] = self.signals(index, window)
             if branch.rules.passes_gate(index, signals[:, index]):
                 return branch.rules.gated_verdict(name, index)
-        examined = self.examine(window, own_textures, every_offset=handling == "lossless")
+        examined = self.examine(window, own_textures, prints, every_offset=handling == "lossless")
         (verdict,) = branch.rules.decide([name], branch.evidence([examined], signals))
         return with_reason(verdict, handling)
 

@@ -127,10 +127,8 @@ def _copies(
 
 def _measured(cascade: Cascade, window: Tensor, handling: Handling, *, held_out: bool) -> dict[str, Tensor]:
     own_textures, signals = textures(window), torch.zeros(len(cascade.autoencoders), SIGNAL_COUNT)
-    lossless = held_out and (
-        handling == "lossless"
-        or cascade.handling_of(own_textures, fingerprints(window, every_offset=False)) == "lossless"
-    )
+    prints = fingerprints(window, every_offset=False)
+    lossless = held_out and "lossless" in (handling, cascade.handling_of(own_textures, prints))
     for index in range(len(signals) if lossless else 0):
         signals[index] = cascade.signals(index, window)
-    return vars(cascade.examine(window, own_textures, every_offset=lossless)) | {"signals": signals}
+    return vars(cascade.examine(window, own_textures, prints, every_offset=lossless)) | {"signals": signals}

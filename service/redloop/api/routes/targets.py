@@ -75,4 +75,4 @@ def delete_target(target_id: PathId, store: TheStore, by: Actor) -> None:
 def check_target(target_id: PathId, wanted: CheckRequest, store: TheStore, by: Actor) -> CheckView:
     """Spend one query on clean images, or up to 5 quick ones, and explain the reply. 409 while the gate is shut."""
     registry.refuse_transient(store, target_id)
-    return check.check_target(store, target_id, wanted.dataset_id, by=by)
+    return check.check_target(store, target_id, wanted.dataset_id, threshold=wanted.threshold, by=by)
