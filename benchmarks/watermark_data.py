@@ -5,6 +5,7 @@ dependency of redloop: install it apart, and put it on PYTHONPATH.
 
 `rings` sets ZoDiac's pictures beside other COCO photos that were treated alike, but for the mark: scaled to 512 px,
 passed through Stable Diffusion's autoencoder, and blended with the original until their SSIM is 0.92. It resumes.
+They go to OUT/512, and reduced to OUT/128, which keeps the rings, of ten cycles a picture at most, and little grain.
 """
 
 import argparse
@@ -76,7 +77,9 @@ def main() -> None:
     if options.kind == "messages":
         messages(photos, options.out)
     else:
-        rings(sorted(options.marked.iterdir()), photos, options.out)
+        rings(sorted(options.marked.iterdir()), photos, options.out / "512")
+        for path in options.out.glob("512/*/*.png"):
+            save(Image.open(path).reduce(4), options.out / "128" / path.parent.name / path.name)
 
 
 if __name__ == "__main__":

@@ -85,6 +85,15 @@ def finish(campaign, target=all_logits):
     return history
 
 
+def test_a_target_that_keeps_it_waiting_gets_more_gradients():
+    def passes(seconds):
+        campaign = start(allowance=Allowance(width=3, per_request=1, rounds=None, budget=30, seconds=seconds))
+        finish(campaign)
+        return int(campaign.state["stages"][:, 2:4].sum())
+
+    assert passes(60) > 3 * passes(0.1) == 3 * passes(0)
+
+
 def floors(history):
     """The target is linear, so each boundary's distance is the margin over the gradient's dual norm."""
     dual, found = {"l2": 2, "linf": 1}[history.task.distance.name], []

@@ -36,8 +36,8 @@ class _Copy:
     signals: Tensor  # zeros, unless it is held out and the lossless branch will weigh it
 
 
-def fit_branches(cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, supervisor: Supervisor) -> None:
-    """The router and the grids too."""
+def fit_branches(cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, supervisor: Supervisor) -> list[_Copy]:
+    """The router and the grids too. Returns the copies that they learnt from."""
     classes, most = cascade.description.classes, max(_MOST_PICTURES // len(targets.unique()), _FEWEST_A_CLASS)
     rows = [row for target in targets.unique() for row in (targets == target).nonzero()[:most, 0].tolist()]
     for grid, owner in zip(cascade.grids, cascade.description.owners, strict=True):
@@ -48,19 +48,19 @@ def fit_branches(cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, 
         [[copy.target, HANDLINGS.index(copy.handling), copy.untouched] for copy in copies]
     ).T
     features, prints = torch.stack([each.features for each in examined]), torch.cat([each.prints for each in examined])
-    parts = torch.stack([each.textures for each in examined]).split(PARTS + cascade.classifier.early_counts, dim=1)
-    cascade.router.fit([*parts[: len(PARTS)], prints], handlings, torch.ones(len(handlings)))
+    cascade.router.fit([*_parts(cascade, copies)[: len(PARTS)], prints], handlings, torch.ones(len(handlings)))
+    _fit_probes(cascade, copies, supervisor)
     for index, (handling, branch) in enumerate(cascade.branches.items()):
         supervisor.progress(1)
-        branch.probe.fit([*parts], targets, torch.where(handlings == index, 1, _OTHER_HANDLINGS))
         own = (handlings == index) & (targets < len(classes))
         branch.by_features.fit(features[own], targets[own])
         on_grid = own & untouched.bool() if handling == "lossless" else own
         branch.by_fingerprint.fit(prints[on_grid], targets[on_grid])
+    return copies
 
 
 def calibrate_branches(
-    cascade: Cascade, windows: Tensor, targets: Tensor, seed: int, supervisor: Supervisor
+    cascade: Cascade, windows: Tensor, targets: Tensor, fitted: list[_Copy], seed: int, supervisor: Supervisor
 ) -> Summary:
     """Returns the figures of these pictures and of their copies, each judged by rules calibrated without it."""
     classes = cascade.description.classes
@@ -79,6 +79,9 @@ def calibrate_branches(
             if routed[row] == handling:
                 verdicts[row] = with_reason(verdict, handling)
         branch.rules = calibrate(*lesson)
+    # Now that the rules are set, the probes may learn from these pictures too, which makes them a little surer.
+    if len(fitted) + len(copies) <= _MOST_PICTURES * (1 + len(COPIES)):
+        _fit_probes(cascade, fitted + copies, supervisor)
 
     truths = [[*classes, OUTLIER][copy.target] for copy in copies]
     untouched = [row for row, copy in enumerate(copies) if copy.untouched]
@@ -94,6 +97,19 @@ def calibrate_branches(
             "wrong": mean(label not in (truth, OUTLIER) for truth, label in pairs),
         }
     return summarise([truths[row] for row in untouched], [verdicts[row] for row in untouched]) | {"altered": altered}
+
+
+def _parts(cascade: Cascade, copies: list[_Copy]) -> list[Tensor]:
+    stacked = torch.stack([copy.examined.textures for copy in copies])
+    return [*stacked.split(PARTS + cascade.classifier.early_counts, dim=1)]
+
+
+def _fit_probes(cascade: Cascade, copies: list[_Copy], supervisor: Supervisor) -> None:
+    parts, targets = _parts(cascade, copies), torch.tensor([copy.target for copy in copies])
+    for handling, branch in cascade.branches.items():
+        supervisor.progress(1)
+        importance = [1 if copy.handling == handling else _OTHER_HANDLINGS for copy in copies]
+        branch.probe.fit(parts, targets, torch.tensor(importance))
 
 
 def _copies(

@@ -77,8 +77,9 @@ def train(
         seed=seed,
         supervisor=supervisor.within(made_until, halfway),
     )
-    fit_branches(cascade, fitted_windows, fitted_targets, seed, supervisor.within(halfway, fitted_until))
-    summary = calibrate_branches(cascade, held_out_windows, held_out_targets, seed, supervisor.within(fitted_until, 1))
+    copies = fit_branches(cascade, fitted_windows, fitted_targets, seed, supervisor.within(halfway, fitted_until))
+    calibration = supervisor.within(fitted_until, 1)
+    summary = calibrate_branches(cascade, held_out_windows, held_out_targets, copies, seed, calibration)
     for described, gates in zip(description.autoencoders, cascade.branches["lossless"].rules.gates, strict=True):
         gating = [signal for signal, gate in zip(described.signals, gates, strict=True) if gate > NO_GATE]
         supervisor.log(f"{described.label}'s autoencoder gates on {', '.join(gating) or 'no signal'}")

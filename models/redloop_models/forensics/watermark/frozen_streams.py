@@ -1,6 +1,6 @@
-"""The dual stream on a CPU's budget: the first stages of the EfficientNet, left as they are, and dense heads.
+"""The dual stream's usual form: the first stages of the EfficientNet, left as they are, and dense heads.
 
-A few dozen steps cannot retrain two whole networks, and their last stages have learnt to ignore noise. The first
+A few hundred pictures cannot retrain two whole networks, and their last stages have learnt to ignore noise. The first
 stages see it as it is, and need to run only once for each picture.
 """
 

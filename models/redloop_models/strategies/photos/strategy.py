@@ -26,6 +26,7 @@ from redloop_models.strategies.spending import aims
 
 _PASSES_AN_ANSWER = 0.62  # through the committee, which sets the cost of an answer
 _WITHOUT_BFLOAT16 = 0.7  # as many, since each takes longer
+_SECONDS_AN_ANSWER, _MOST_PATIENCE = 0.4, 4  # about twice its cost, so that half of a wait stays free
 _STAGE_PASSES = 2  # one for each member of a seat
 _SHORTEST_STAGE, _LONGEST_STAGE = 4, 12  # answers
 _AHEAD = 1.5  # of a change that failed: about where the next will lie
@@ -36,6 +37,12 @@ _LAST_CHANCES = 6  # slots left
 
 # Columns of the state's `stages`. Passes are through the committee.
 _NUMBER, _ANSWERS, _PASSES_BEFORE, _PASSES, _FOOLED, _SERVED = range(6)
+
+
+def patience(history: History) -> float:
+    """How many times more to compute, since the target's limits keep the campaign waiting anyway."""
+    allowance = history.allowance
+    return float(np.clip(allowance.seconds / allowance.width / _SECONDS_AN_ANSWER, 1, _MOST_PATIENCE))
 
 
 class PhotoSearch(TorchStrategy):
@@ -98,8 +105,9 @@ class PhotoSearch(TorchStrategy):
         """Begin a new stage if one is due, and the image's answers have earned the computation."""
         answers, fooled = history.answers[image], example_row(history, image) >= 0
         since, spent = answers - stage[_ANSWERS], stage[_PASSES_BEFORE] + stage[_PASSES]
-        rate = self.effort * _PASSES_AN_ANSWER * (1 if has_bfloat16(self.device) else _WITHOUT_BFLOAT16)
-        passes = min(int(rate * (answers + min(share + 1, 8)) - spent), math.ceil(self.effort * _STAGE_PASSES))
+        effort = self.effort * patience(history)
+        rate = effort * _PASSES_AN_ANSWER * (1 if has_bfloat16(self.device) else _WITHOUT_BFLOAT16)
+        passes = min(int(rate * (answers + min(share + 1, 8)) - spent), math.ceil(effort * _STAGE_PASSES))
         # Near the end it cannot wait, since a longer step in an old direction soon gains nothing.
         if not stage[_NUMBER] or (not fooled and share < _LAST_CHANCES):
             passes = max(passes, 1)
