@@ -41,7 +41,10 @@ class TemplateExpert:
         """
         plain, after_jpeg = _weighted_sums(weights, patterns), _weighted_sums(weights, compressed)
         noise = weights.square().sum(1)
-        return cls(torch.cat([_denoised(plain, plain, noise), _denoised(plain + after_jpeg, after_jpeg, noise)]))
+        lasting = _denoised(plain + after_jpeg, after_jpeg, noise)
+        # In place of the finest colour JPEG leaves a few shapes of its own, which clean pictures would match.
+        lasting[:, _VIEW_LENGTHS[0] // 3 : _VIEW_LENGTHS[0]] = 0
+        return cls(torch.cat([_denoised(plain, plain, noise), lasting]))
 
     def score(self, patterns: Tensor) -> Tensor:
         """The best match to any template in any view, in about standard deviations of chance."""
