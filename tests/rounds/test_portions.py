@@ -5,7 +5,7 @@ import pytest
 from redloop.resources import campaigns
 from redloop.rounds.scheduler import Scheduler
 from redloop_models.core.random_search import RandomSearch
-from redloop_workers.tasks import rounds
+from redloop_workers import portions
 from support.books import BookkeepingTarget
 from support.driving import drive, start_campaign
 
@@ -16,7 +16,7 @@ IMAGES = 8
 def interrupt(monkeypatch):
     """Sets what happens in the middle of crafting the second round, and in later ones."""
     craft = RandomSearch.craft
-    monkeypatch.setattr(rounds, "_SECONDS_A_PORTION", 0)
+    monkeypatch.setattr(portions, "_SECONDS", 0)
 
     def interrupt(deed):
         def interrupted(self, history, *arguments):

@@ -1,8 +1,7 @@
 """A round's jobs. `plan` learns from the replies and crafts too, unless sharing the slots out as `craft` jobs pays."""
 
 import math
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
@@ -26,10 +25,10 @@ from redloop_models.core.strategy import Plan, State, Strategy
 from redloop_workers.attempt import Attempt
 from redloop_workers.history import StoredHistory
 from redloop_workers.plans import load_plan, load_state, store_plan
+from redloop_workers.portions import Portion, end_early, may_leave_early
 
 _FEWEST_SLOTS_A_PART = 8
 _CAMPAIGNS_KEPT_WARM = 3
-_SECONDS_A_PORTION = 0.25
 _SLOTS = TypeAdapter(list[StoredSlot])
 
 
@@ -60,7 +59,7 @@ _warm: dict[str, _Warm] = {}
 
 def plan(attempt: Attempt) -> None:
     store, number = attempt.store, attempt.job.payload["round"]
-    if attempt.job.error and _end_early(attempt):
+    if attempt.job.error and end_early(attempt):
         return
     campaign, warm, state_blob = _load(attempt)
     history = warm.stored.history
@@ -84,9 +83,9 @@ def plan(attempt: Attempt) -> None:
     )
     attempt.log(f"planned {len(planned.image)} candidates from {len(history)} answers")
     slots, asked = own if parts > 1 else chain(own, crafted), set[int]()
-    in_portions = parts <= 1 and _may_leave_early(store, campaign, number)
+    in_portions = parts <= 1 and may_leave_early(store, campaign, number)
     while True:
-        portion = _Portion(slots, _SECONDS_A_PORTION if in_portions else math.inf)
+        portion = Portion(slots, timed=in_portions)
         draft.slots = _stored(store, campaign, warm, portion)
         asked.update(slot.position for slot in draft.slots)
         draft.intents = _intents(warm, planned, asked)
@@ -126,40 +125,6 @@ def assemble(attempt: Attempt) -> None:
     draft = Draft.model_validate(planned)
     draft.slots += [slot for part in parts for slot in _SLOTS.validate_python(part["slots"])]
     _offer(attempt, campaign, draft, waited=max(part["seconds"] for part in parts))
-
-
-class _Portion:
-    """The slots that are crafted within about so many seconds."""
-
-    def __init__(self, slots: Iterator[Slot], seconds: float) -> None:
-        self._slots, self._ends, self.is_last = slots, time.monotonic() + seconds, False
-
-    def __iter__(self) -> Iterator[Slot]:
-        for slot in self._slots:
-            yield slot
-            if time.monotonic() > self._ends:
-                return
-        self.is_last = True
-
-
-def _may_leave_early(store: Store, campaign: Campaign, number: int) -> bool:
-    """Single pictures may, unless the last round's job broke. If that happens again, it must fail the whole round."""
-    if campaign.target.spec.per_request > 1:
-        return False
-    last = select(Job.attempts).join(Round, Round.id == Job.round_id)
-    last = last.where(Round.campaign_id == campaign.id, Round.number == number - 1)
-    with store.read() as session:
-        return max(session.scalars(last), default=1) == 1
-
-
-def _end_early(attempt: Attempt) -> bool:
-    """If an earlier attempt offered a part of the round, that is the round: its answers have outdated the plan."""
-    with jobs.holding(attempt.store, attempt.job) as session:
-        if find(session, Round, attempt.job.round_id or 0).state == RoundState.CRAFTING:
-            return False
-    with attempt.finishing() as session:
-        find(session, Round, attempt.job.round_id or 0).crafting = False
-    return True
 
 
 def _load(attempt: Attempt) -> tuple[Campaign, _Warm, str | None]:
