@@ -3,7 +3,7 @@
 import torch
 
 from redloop_models.forensics.attribution import summarise
-from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold
+from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold, without_idle_autoencoders
 from redloop_models.forensics.attribution.rules import NO_GATE, ClassEvidence
 
 CLASSES, LABELS = ["a", "b"], ["a", "b", "outlier"]
@@ -67,3 +67,19 @@ def test_held_out_figures_find_no_skill_in_noise():
     verdicts = verdicts_out_of_fold(CLASSES, ["a"], evidence, targets, typical, lambda share: None)
     assert [verdict.name for verdict in verdicts] == [str(row) for row in range(len(targets))]
     assert summarise([LABELS[target] for target in targets], verdicts)["score"] < 0.22  # guessing gives 1 / 6 at best
+
+
+def test_an_autoencoder_is_run_only_if_its_signals_tell_something():
+    generator, targets = torch.Generator().manual_seed(0), torch.arange(3).repeat_interleave(30)
+    signals = torch.randn(90, 2, 3, generator=generator)
+    signals[targets == 1, 1] -= 1.5  # too little for a gate, and the classifiers cannot tell this class from outliers
+    logits = 8 * torch.tensor([[1.0, 0, 0], [0, 1, 1], [0, 1, 1]])[targets, None].expand(-1, 2, -1)
+    evidence, lesson = (
+        ClassEvidence(signals, logits, torch.zeros(90, 2, 2)),
+        (targets, torch.ones(90, dtype=torch.bool)),
+    )
+    classes = owners = ["a", "b"]
+    rules = calibrate(
+        classes, owners, without_idle_autoencoders(classes, owners, evidence, *lesson, lambda _: None), *lesson
+    )
+    assert [rules.heeds(0), rules.heeds(1)] == [False, True]

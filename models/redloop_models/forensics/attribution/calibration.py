@@ -1,19 +1,21 @@
 """Set the rules from pictures that the classifier never trained on, for the most TPR / (1 + 5 FPR)."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from redloop_models.forensics.attribution.metric import FALSE_POSITIVE_COST
+from redloop_models.forensics.attribution.metric import FALSE_POSITIVE_COST, summarise
 from redloop_models.forensics.attribution.rules import NO_GATE, ClassEvidence, Rules, measures_of
-from redloop_models.forensics.interface import PictureVerdict
+from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 
 _FOLDS = 5
 _GATE_MIN_PICTURES = 10
 _GATE_MARGIN = 3.0  # deviations below other classes' pictures
 _GATE_MIN_RECALL = 0.25
+_WORTHWHILE = 0.005  # of the score
 _WEIGHT_PENALTY = 1.0
 _USUAL_TRUST = torch.tensor([0.5, 1.0])  # in the classifier, and in the probe
 # Held-out pictures may show no mistake at all, but other people's will, so a class needs a chance of 73% at least.
@@ -59,6 +61,29 @@ def verdicts_out_of_fold(
         rules = calibrate(classes, owners, evidence[~fold], targets[~fold], typical[~fold])
         verdicts.update(zip(rows, rules.decide([str(row) for row in rows], evidence[fold]), strict=True))
     return [verdicts[row] for row in range(len(targets))]
+
+
+def without_idle_autoencoders(
+    classes: Sequence[str],
+    owners: Sequence[str],
+    evidence: ClassEvidence,
+    targets: Tensor,
+    typical: Tensor,
+    progress: Callable[[float], None],
+) -> ClassEvidence:
+    """With zeros for the signals of each that gates nothing and adds nothing, since it would take most of the time."""
+    truths = [[*classes, OUTLIER][target] for target in targets.tolist()]
+
+    def score(tried: ClassEvidence) -> float:
+        return summarise(truths, verdicts_out_of_fold(classes, owners, tried, targets, typical, progress))["score"]
+
+    bar = score(evidence) - _WORTHWHILE if owners else 0
+    for autoencoder, owner in enumerate(owners):
+        signals, own = evidence.signals[:, autoencoder], targets == classes.index(owner)
+        silenced = replace(evidence, signals=evidence.signals.index_fill(1, torch.tensor(autoencoder), 0))
+        if (_gates(signals[own], signals[~own]) == NO_GATE).all() and score(silenced) >= bar:
+            evidence = silenced
+    return evidence
 
 
 def _folds(targets: Tensor) -> list[Tensor]:

@@ -157,7 +157,7 @@ class Cascade:
             return PictureVerdict(name=name, label=OUTLIER, score=0.0, stage=handling)
         branch = self.branches[handling]
         signals = torch.zeros(1, len(branch.owners), SIGNAL_COUNT)
-        for index in range(len(branch.owners)):
+        for index in filter(branch.rules.heeds, range(len(branch.owners))):
             signals[0, index] = self.signals(index, window)
             if branch.rules.passes_gate(index, signals[:, index]):
                 return branch.rules.gated_verdict(name, index)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from redloop_models.forensics.attribution.branches import Examination
-from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold
+from redloop_models.forensics.attribution.calibration import calibrate, verdicts_out_of_fold, without_idle_autoencoders
 from redloop_models.forensics.attribution.cascade import Cascade
 from redloop_models.forensics.attribution.fingerprints import fingerprints
 from redloop_models.forensics.attribution.handling import COPIES, HANDLINGS, JUDGED, Handling, handled, with_reason
@@ -74,7 +74,9 @@ def calibrate_branches(
         examined = [copy.examined if handling == "lossless" else copy.examined.at_first_offset() for copy in own]
         evidence = branch.evidence(examined, torch.stack([copy.signals for copy in own]))
         typical = [copy.untouched if handling == "lossless" else copy.handling == handling for copy in own]
-        lesson = classes, branch.owners, evidence, torch.tensor([copy.target for copy in own]), torch.tensor(typical)
+        known = torch.tensor([copy.target for copy in own]), torch.tensor(typical)
+        evidence = without_idle_autoencoders(classes, branch.owners, evidence, *known, lambda _: supervisor.progress(1))
+        lesson = classes, branch.owners, evidence, *known
         for row, verdict in zip(rows, verdicts_out_of_fold(*lesson, lambda _: supervisor.progress(1)), strict=True):
             if routed[row] == handling:
                 verdicts[row] = with_reason(verdict, handling)

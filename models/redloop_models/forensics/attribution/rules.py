@@ -52,6 +52,11 @@ class Rules(nn.Module):
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
 
+    def heeds(self, autoencoder: int) -> bool:
+        """If not, its signals are to be left at zero."""
+        weights = self.signal_weights.unflatten(0, (-1, SIGNAL_COUNT))[autoencoder]
+        return bool(weights.any() or (self.gates[autoencoder] > NO_GATE).any())
+
     def passes_gate(self, autoencoder: int, signals: Tensor) -> Tensor:
         return (signals < self.gates[autoencoder]).any(1)
 

@@ -80,9 +80,11 @@ def train(
     copies = fit_branches(cascade, fitted_windows, fitted_targets, seed, supervisor.within(halfway, fitted_until))
     calibration = supervisor.within(fitted_until, 1)
     summary = calibrate_branches(cascade, held_out_windows, held_out_targets, copies, seed, calibration)
-    for described, gates in zip(description.autoencoders, cascade.branches["lossless"].rules.gates, strict=True):
-        gating = [signal for signal, gate in zip(described.signals, gates, strict=True) if gate > NO_GATE]
-        supervisor.log(f"{described.label}'s autoencoder gates on {', '.join(gating) or 'no signal'}")
+    rules = cascade.branches["lossless"].rules
+    for index, described in enumerate(description.autoencoders):
+        gating = [signal for signal, gate in zip(described.signals, rules.gates[index], strict=True) if gate > NO_GATE]
+        idle = "" if rules.heeds(index) else ", and adds nothing on held-out pictures, so it will not be run"
+        supervisor.log(f"{described.label}'s autoencoder gates on {', '.join(gating) or 'no signal'}{idle}")
     cascade.save(out)
     supervisor.progress(1)
     return summary
