@@ -93,6 +93,7 @@ def plan(attempt: Attempt) -> None:
             break
         with jobs.holding(store, attempt.job) as session:
             _add(session, attempt, draft)
+    attempt.log(f"crafted slots for {len(asked)} images")
     warm.states = {blob: planned.state}
     if parts <= 1:
         _offer(attempt, campaign, draft)

@@ -64,6 +64,10 @@ function onClick(event) {
 }
 
 addEventListener("click", onClick, { capture: true });
+// Nor may it take the focus away, where the first half has moved the button.
+addEventListener("mousedown", (event) => {
+  if (event.detail > 1 && document.activeElement?.matches("button")) event.preventDefault();
+});
 // A key that is held down presses a button again and again.
 addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 addEventListener("keydown", (event) => event.key === "Escape" && closeMenus());
