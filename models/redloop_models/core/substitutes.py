@@ -10,7 +10,8 @@ from redloop_models.core.distances import Distance
 
 _BLOCKS = 47
 _MOST_VALUES_HELD = 2**25
-_SLACK = 1e-6  # for float32
+_SLACK, _LONG_SUM_SLACK = 1e-6, 1e-4  # for float32
+_ROWS = 32  # copied at a time, so that they stay in the cache
 
 Shape = tuple[int, int, int]
 
@@ -44,8 +45,10 @@ class _Group:
         self._whole = (
             np.empty((len(members), values), np.float32) if len(members) * values <= _MOST_VALUES_HELD else None
         )
+        self._squares = np.empty(len(members))
         for place, image in enumerate(members):
             self._sketches[:, place] = _sketch(pixels := original(image))
+            self._squares[place] = np.square(pixels).mean()
             if self._whole is not None:
                 self._whole[place] = pixels.ravel()
         self._halves = np.square(self._sketches).sum(axis=0) / 2
@@ -58,8 +61,10 @@ class _Group:
         near = near[is_other(self._members[near])]
         if self._whole is None or not len(near):
             return self._members[near[excess[near].argsort()]]
-        squares = np.square(self._whole[near] - pixels.ravel()).mean(axis=1)
-        return self._members[near[squares.argsort()][: (squares < radius**2 + _SLACK).sum()]]
+        flat = pixels.ravel()
+        products = np.concatenate([self._whole[near[at : at + _ROWS]] @ flat for at in range(0, len(near), _ROWS)])
+        squares = self._squares[near] + np.square(flat).mean() - 2 * products / len(flat)
+        return self._members[near[squares.argsort()][: (squares < radius**2 + _LONG_SUM_SLACK).sum()]]
 
 
 def _sketch(pixels: np.ndarray) -> np.ndarray:
