@@ -170,7 +170,7 @@ class Watched:
 
 
 def test_a_cache_that_overflows_still_gives_the_right_tensors(monkeypatch):
-    monkeypatch.setattr(memory, "_VALUES", 20)
+    monkeypatch.setattr(memory, "CACHE_VALUES", 20)
     cache = memory.TensorCache(lambda numbers: torch.tensor(numbers)[:, None].expand(-1, 2), [2], "cpu")
     generator = torch.Generator().manual_seed(0)
     for count in torch.randint(1, 8, (200,), generator=generator).tolist():

@@ -107,9 +107,8 @@ def _confirmations(history: History, image: int, *, thorough: bool) -> list[Chec
         return checks
     if standing.is_weak(pending, target):
         return [*checks, Check(image, Purpose.PUSH, pending)]
-    at_once = (
-        1 if pending.suspect or (target.broken and history.allowance.per_request > 1) else 2
-    )  # one more broken reply must not be enough
+    # One more broken reply must not be enough.
+    at_once = 1 if pending.suspect or (target.broken and history.allowance.per_request > 1) else 2
     return checks + [Check(image, Purpose.REPEAT, pending)] * max(
         min(standing.repeats_needed(pending, target), at_once), 1
     )

@@ -5,14 +5,13 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from redloop_models.core.steadiness import BEYOND_NOISE, Measurement, Steadiness
+from redloop_models.core.steadiness import BEYOND_NOISE, CHECKS_OF_NOISE, Measurement, Steadiness
 
 # On a noisy target, in deviations of the margin.
 AIM = 2.5
 _PROMISING = 1.5
 _BORNE_OUT = 1.3  # the mean of the repeats, which the choice of the smallest example has not flattered
 _SIGNIFICANT = 2.4  # the mean of the repeats, in its own deviations
-_CHECKS_OF_NOISE = 8  # before its size is trusted
 _MOST_REPEATS = 5
 
 _MOST_CONTENDERS = 3
@@ -138,7 +137,7 @@ class Standing(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     def is_beyond_noise(self, step: float, target: Steadiness) -> bool:
         """Between two margins of one picture."""
-        return target.checks >= _CHECKS_OF_NOISE and abs(step) > BEYOND_NOISE * self._noise(target) > 0
+        return target.checks >= CHECKS_OF_NOISE and abs(step) > BEYOND_NOISE * self._noise(target) > 0
 
     def is_weak(self, evidence: Evidence, target: Steadiness) -> bool:
         """Whether a longer change has a better chance of being confirmed than this one."""
@@ -187,7 +186,7 @@ class Standing(Struct, kw_only=True, omit_defaults=True, gc=False):
     def revise(self, target: Steadiness) -> None:
         """Forget what came in a reply that has turned out not to be the model's, and settle what is confirmed."""
         self.contenders = [each for each in self.contenders if each.request not in target.distrusted]
-        for each in self.contenders if not target.noisy or target.checks >= _CHECKS_OF_NOISE else ():
+        for each in self.contenders if not target.noisy or target.checks >= CHECKS_OF_NOISE else ():
             if each.repeats and self._counts(each, target):
                 each.settled = target.noisy
         if self.clean is not None and self.clean.request in target.distrusted:

@@ -13,6 +13,7 @@ _NOISY_SHARE = 0.3, 0.1  # of the checks: with scores, where noise shows in near
 _OFTEN_BROKEN = 5
 _EXAMPLE_CHECKS_OF_LABELS = 6  # only near the boundary does noise show in a label, and there about half the time
 BEYOND_NOISE = 8  # deviations
+CHECKS_OF_NOISE = 8  # before its size is trusted
 
 
 class Measurement(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -133,6 +134,7 @@ class Steadiness(Struct, kw_only=True, omit_defaults=True, gc=False):
         ended = [trial for trial in self.trials.values() if len(trial.new) > 1]
         if not self.doubted or len(ended) < pictures:
             return
+        moved = [trial for trial in ended if trial.new[0].differs(trial.old, labels_only=self.labels_only)]
         varies = any(trial.new[0].differs(trial.new[1], labels_only=self.labels_only) for trial in ended)
         settled = True
         if self.noisy or varies:
@@ -142,20 +144,18 @@ class Steadiness(Struct, kw_only=True, omit_defaults=True, gc=False):
                 bool(self.resumed) and self.noisy and not self.labels_only and shift > BEYOND_NOISE * spread > 0
             )
         else:
-            settled = self._judge(ended)
-        self.broken += varies and self._is_exact and self.checks >= _REMEMBERED / 8
+            settled = self._judge(ended, moved)
+        self.broken += varies and self._is_exact and self.checks >= CHECKS_OF_NOISE
         for trial in ended:
             self.record(trial.new[0], trial.new[1], of_example=False)
         if settled:
             # After a break, some old answer must hold before the model passes for the same.
-            held = any(not trial.new[0].differs(trial.old, labels_only=self.labels_only) for trial in ended)
-            self.resumed = 0 if held or varies or self.noisy else self.resumed
+            self.resumed = 0 if len(moved) < len(ended) or varies or self.noisy else self.resumed
             self._forget_doubt()
         self.suspects, self.trials = {}, {}
 
-    def _judge(self, ended: list[Trial]) -> bool:
+    def _judge(self, ended: list[Trial], moved: list[Trial]) -> bool:
         """Whether that settles it. Broken replies can mislead one trial, so a new model must show in two."""
-        moved = [trial for trial in ended if trial.new[0].differs(trial.old, labels_only=self.labels_only)]
         # An example that nothing has borne out is no witness: a broken reply may be why it was kept.
         witnesses = [trial for trial in moved if trial.established or trial.clean]
         if not self.labels_only:  # a new model moves few labels, but every score from before it

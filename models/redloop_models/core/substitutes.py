@@ -48,9 +48,8 @@ class _Group:
         self._squares = np.empty(len(members))
         for place, image in enumerate(members):
             self._sketches[:, place] = _sketch(pixels := original(image))
-            self._squares[place] = np.square(pixels).mean()
             if self._whole is not None:
-                self._whole[place] = pixels.ravel()
+                self._whole[place], self._squares[place] = pixels.ravel(), np.square(pixels).mean()
         self._halves = np.square(self._sketches).sum(axis=0) / 2
 
     def within(self, pixels: np.ndarray, radius: float, is_other: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -14,7 +14,7 @@ from redloop_models.strategies.learned.process.prior import Prior
 from redloop_models.surrogates import Surrogate
 
 _SAMPLE = 100  # originals, from which colours and contrast are judged
-_VALUES = 2**26  # in one cache
+CACHE_VALUES = 2**26  # in one cache
 
 
 class TensorCache:
@@ -22,7 +22,7 @@ class TensorCache:
 
     def __init__(self, compute: Callable[[list[int]], Tensor], shape: Sequence[int], device: torch.device) -> None:
         self._compute, self._pool = compute, torch.empty(0, *shape, device=device)
-        self._capacity = _VALUES // self._pool.shape[1:].numel()
+        self._capacity = CACHE_VALUES // self._pool.shape[1:].numel()
         self._places: dict[int, int] = {}
 
     def __getitem__(self, numbers: Tensor) -> Tensor:

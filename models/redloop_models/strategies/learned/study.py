@@ -9,7 +9,7 @@ from torch import Tensor
 from redloop_models.core.history import History
 from redloop_models.core.strategy import Progress, State
 from redloop_models.strategies.base import portion
-from redloop_models.strategies.learned.memory import Memory
+from redloop_models.strategies.learned.memory import CACHE_VALUES, Memory
 from redloop_models.strategies.learned.model.committee import Committee, prefixed, within
 from redloop_models.strategies.learned.model.heads import fit_head, own_head
 from redloop_models.strategies.learned.model.lessons import Lessons
@@ -22,7 +22,7 @@ from redloop_models.strategies.learned.replies import Replies
 
 _MOST_IMAGES = 200
 _REPLIES, _FEWEST_EACH, _MOST_EACH = 4000, 40, 128  # a round's cost must not grow with the history
-_ROOMY_EACH, _ROOMY_VALUES = 256, 2**26
+_ROOMY_EACH = 256
 _KERNEL_STEPS, _KERNEL_RATE = 10, 0.15
 _KERNEL_BATCH, _KERNEL_BATCH_VALUES = 16, 2**21
 _INDEPENDENT_CLASSES = 8  # a reply's logits move together, so more classes than this are no more evidence
@@ -53,7 +53,7 @@ class Study:
         history = memory.history
         each = min(max(_REPLIES // len(images), _FEWEST_EACH), _MOST_EACH)
         if pace.roomy:  # as many as the cache of candidates holds
-            each = max(each, min(_ROOMY_VALUES // memory.shape.numel() // len(images), _ROOMY_EACH))
+            each = max(each, min(CACHE_VALUES // memory.shape.numel() // len(images), _ROOMY_EACH))
         self._replies = Replies.sample(history, images, each, spread, generator)
         values = self._replies.rows.shape[1] * memory.shape.numel()
         self._batch = min(max(_KERNEL_BATCH_VALUES // values, 1), _KERNEL_BATCH)
