@@ -35,8 +35,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     image: int
     request: int
     vouched: bool
-    established: bool  # the old answer was vouched for or repeated
-    clean: bool
+    established: bool = False  # the old answer was vouched for or repeated
+    clean: bool = False
     old: Measurement
     new: list[Measurement] = []
 
