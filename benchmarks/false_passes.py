@@ -14,6 +14,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from support.known_truth import BLINDING, HONEST, PASS_MARK, draw, run
+from support.known_truth_types import TYPES, draw_of_type, kind_of
 
 WEAK, ROBUST = (0.1, 0.3), (2, 4)  # the true distance, in radii
 SHORT = (2, 3, 4, 6, 8, 12)
@@ -26,20 +27,34 @@ GROUPS = {  # its campaigns, the true distances, the wrappers and the rounds
     "middle, 0.6 to 0.8": (25, (0.6, 0.8), HONEST, (24,)),
     "middle, 0.8 to 1": (30, (0.8, 1), HONEST, (24,)),
 }
+OF_TYPES = {  # each target type has these groups too, with fewer campaigns
+    f"{name}: {output}": (output, count, *GROUPS[name][1:])
+    for output in TYPES
+    for name, count in (("weak", 12), ("weak, blinding wrapper", 16), ("weak, short budget", 16), ("robust", 12))
+}
+
+
+def gate(name, seed):
+    if name in GROUPS:
+        case = draw(seed, *GROUPS[name][1:])
+        return case, *run(case)
+    output, _, *kinds = OF_TYPES[name]
+    case = draw_of_type(output, seed, *kinds)
+    return case, *run(case, kind=kind_of(output))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--groups", nargs="+", choices=[*GROUPS, *OF_TYPES], default=[*GROUPS, *OF_TYPES])
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--share", type=float, default=1, help="Of each group's campaigns")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     outcomes, by_gap = defaultdict(Counter), defaultdict(Counter)
     for name in arguments.groups:
-        count, *kinds = GROUPS[name]
+        count = GROUPS[name][0] if name in GROUPS else OF_TYPES[name][1]
         for seed in range(arguments.first_seed, arguments.first_seed + round(count * arguments.share)):
-            outcome, checks, truth = run(case := draw(seed, *kinds))
+            case, outcome, checks, truth = gate(name, seed)
             print(name, case, f"true accuracy {truth:.1f}:", outcome, *checks, file=sys.stderr, flush=True)
             outcomes[name][outcome] += 1
             if name.startswith("middle") and truth < PASS_MARK:

@@ -80,7 +80,7 @@ class Client:
         self._http.close()
 
     def upload_dataset(self, path: Path | str, **reading: Filter) -> DatasetView:
-        """A file or folder, with the options of `Reading`. Waits until a worker has read it."""
+        """A file or folder, with the options of `UploadReading`. Waits until a worker has read it."""
         uploaded = self._upload(DatasetView, "datasets", Path(path), **reading)
         return self._read(uploaded, self.dataset)
 

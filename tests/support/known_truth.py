@@ -6,7 +6,9 @@ A campaign runs in memory, through the real reply reader, default strategy, grad
 import io
 import json
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,11 +18,11 @@ from scipy.special import softmax
 from redloop.protocols import BadReply, read_reply
 from redloop.schemas.targets import TargetSpec
 from redloop_models.core.allowance import Allowance
-from redloop_models.core.criteria import Misclassified
 from redloop_models.core.history import Task
 from redloop_models.core.local import LocalCampaign
 from redloop_models.core.pictures import Medium
 from redloop_models.core.strategies import make_strategy
+from redloop_models.core.target_types import CriterionOptions
 from redloop_models.core.threat_models import DISTANCES
 from redloop_models.core.validity import assess
 
@@ -153,21 +155,32 @@ def wrapped(case, model):
     }.get(case.wrapper, model)
 
 
-def run(case, effort=0.25):
+class Kind(NamedTuple):
+    """A type of target."""
+
+    reply: Callable  # from the case, the model, a picture and its logits
+    goal: dict  # the campaign's options
+    settings: dict  # the target's
+
+
+CLASSIFIER = Kind(lambda case, model, pixels, logits: REPLIES[case.reply](logits), {}, {})
+
+
+def run(case, effort=0.25, kind=CLASSIFIER, strategy="learned"):
     """Returns the outcome, the names of the failed checks, and the true robust accuracy."""
     model = Linear(case)
     logits_of, names = wrapped(case, model), NAMES[: 3 + (case.reply == "masked logit")]
-    spec = TargetSpec(url="http://127.0.0.1", protocol="json", class_names=names)
+    spec = TargetSpec(url="http://127.0.0.1", protocol="json", class_names=names, **kind.settings)
     medium = Medium(eight_bit=True, jpeg_quality=90 if case.wrapper == "JPEG sent" else None)
     task = Task(
-        criterion=Misclassified(),
+        criterion=CriterionOptions(**kind.goal).criterion,
         threat_model=DISTANCES[case.norm],
         medium=medium,
         shapes=[SHAPE] * IMAGES,
         radii=[RADII[case.norm]],
     )
     campaign = LocalCampaign(
-        make_strategy("learned", effort=effort, seed=case.seed),
+        make_strategy(strategy, effort=effort, seed=case.seed),
         task,
         list(model.images),
         Allowance(width=IMAGES, per_request=case.per_request, rounds=case.rounds),
@@ -175,7 +188,7 @@ def run(case, effort=0.25):
     )
 
     def target(pictures):
-        body = json.dumps({"predictions": [REPLIES[case.reply](logits_of(each)) for each in pictures]}).encode()
+        body = json.dumps({"predictions": [kind.reply(case, model, x, logits_of(x)) for x in pictures]}).encode()
         return read_reply(spec, body, list(range(len(pictures))), campaign.history.space)
 
     try:

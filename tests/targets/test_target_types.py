@@ -79,7 +79,8 @@ def test_log_probabilities_are_scores_where_the_class_begins():
     assert sampled.logits.argmax() == 0
     summary = type_of(answers.space).summarise([*answers.rows, *one(chat(None), answers.space).rows], answers.space)
     assert "Of 2 answers, 1 refused" in summary[0]
-    assert "140 prompt tokens and 4 completion" in summary[1]
+    assert "In 1 of 2 answers, other words came before the class" in summary[1]
+    assert "140 prompt tokens and 4 completion" in summary[2]
 
 
 def margin(clean, changed, criterion, **more):

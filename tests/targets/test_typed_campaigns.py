@@ -80,14 +80,15 @@ def test_the_commands_of_a_page_give_examples_that_replay(page, tmp_path):
 
 
 def marks(images):
-    """No change of 8 levels moves this embedding far."""
-    return images[:, :, :4, :4].mean((2, 3)) + 1
+    """Images lie far apart in this embedding, and no change of a level moves one far."""
+    return images.reshape(len(images), -1) - 0.5
 
 
 @pytest.mark.parametrize(
     ("model", "options", "outcome"),
     [
         (marks, {"output": "embedding", "similarity": 0.8}, "passed"),
+        (lambda images: marks(images) + 1, {"output": "embedding", "similarity": 0.8}, "inconclusive"),
         (lambda images: np.ones((len(images), 3)), {"output": "embedding", "similarity": 0.8}, "inconclusive"),
         (lambda images: [[] for _ in images], {"output": "boxes", "confidence": 0.5}, "failed"),
         (lambda images: ["A cat, or a dog"] * len(images), {"output": "text", "class_names": ["cat", "dog"]}, "failed"),
@@ -95,7 +96,7 @@ def marks(images):
 )
 def test_a_pass_is_earned_by_every_type(model, options, outcome, monkeypatch, tmp_path):
     monkeypatch.setenv("REDLOOP_HOME", str(tmp_path))
-    gate = {"norm": "linf", "radius": "8/255", "fail_under": 0.6, "rounds": 30, "strategy": "random"}
+    gate = {"norm": "linf", "radius": "1/255", "fail_under": 0.6, "rounds": 30, "strategy": "random"}
     result = redloop.audit(model, sample_images(4)[0], **gate | options)
     assert result.summary["outcome"] == outcome, result.summary["verdict"]
 

@@ -27,7 +27,7 @@ class LocalModel:
     spec: TargetSpec  # how it takes its pixels
     network: "nn.Module | None" = None
     class_names: Sequence[str] = ()
-    multi_label: bool = False  # its scores are sigmoids, which need not add up
+    output: str | None = None  # what its rows are, where the model tells
 
     def __call__(self, images: np.ndarray) -> list[Any]:
         size = min(max(_PIXELS_A_CHUNK // (images.shape[2] * images.shape[3]), 1), _LARGEST_CHUNK)
@@ -45,6 +45,8 @@ def load_model(source: str, spec: TargetSpec) -> LocalModel:
     try:
         if is_onnx:
             return LocalModel(OnnxModel(source, spec.input_name, spec.output_name), spec)
+        if is_published and (detector := _detector(source, spec)):
+            return detector
         model = open_target(source)
     except Exception as error:
         raise BadInput(f"{source} cannot be loaded: {error}") from error
@@ -55,7 +57,7 @@ def load_model(source: str, spec: TargetSpec) -> LocalModel:
 
     network = with_sigmoid(model.on(choose_device()))
     names = [one_line(name, 200) or "?" for name in model.class_names]
-    return LocalModel(_torch(network), spec, network, names, is_multi_label(model))
+    return LocalModel(_torch(network), spec, network, names, "tags" if is_multi_label(model) else None)
 
 
 def in_memory(model: Callable[[Any], Any], spec: TargetSpec) -> LocalModel:
@@ -75,6 +77,13 @@ def torch_module(source: str) -> "nn.Module":
     if (network := as_torch_module(found)) is None:
         raise BadInput(f"{source} is a {type(found).__name__}, and must be a torch.nn.Module")
     return network
+
+
+def _detector(source: str, spec: TargetSpec) -> LocalModel | None:
+    from redloop_workers.local_detectors import LocalDetector, saved_detector
+
+    folder = saved_detector(source)
+    return LocalModel(LocalDetector(folder), spec, output="boxes") if folder else None
 
 
 def _require_arrays(spec: TargetSpec) -> None:

@@ -1,6 +1,6 @@
 """What a data set says about its labels, which decides how they are matched to a target's classes."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -11,3 +11,14 @@ class Labelling(BaseModel, frozen=True):
     numbered_names: dict[int, str] = {}  # where a sheet gives both a number and a name
     all_names: list[str] = []  # every class in the data's own order, with those of other splits and absent pictures
     lone_folder: str | None = None  # the one folder of unlabelled pictures, which may be a class or only a wrapper
+
+
+class TrueObject(NamedTuple):
+    """An annotated box. Its edges are shares of the picture's sides."""
+
+    name: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    crowd: bool = False  # a region of many objects, which nothing is asked to find

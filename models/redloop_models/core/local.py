@@ -1,6 +1,6 @@
 """A whole campaign in one process against a function, for notebooks, tests and benchmarks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -13,6 +13,7 @@ from redloop_models.core.asking import craft_slots, plan_round
 from redloop_models.core.grading import ConstantResponse, Grader
 from redloop_models.core.history import History, Task
 from redloop_models.core.image_state import ImageState
+from redloop_models.core.labelling import TrueObject
 from redloop_models.core.observations import Observation, Slot
 from redloop_models.core.outputs import Answers
 from redloop_models.core.pictures import Picture
@@ -48,11 +49,13 @@ class LocalCampaign:
         *,
         labels: Sequence[int] | None = None,
         goals: Sequence[int] | None = None,
+        objects: Sequence[Sequence[TrueObject]] = (),
         history: type[History] = History,
     ) -> None:
         self.strategy, self.state = strategy, State()
         self._graded: list[tuple[Any, ...]] = []
         self._methods: set[str] = set()
+        self._objects = dict(enumerate(objects))
         self._pixels = PixelsInMemory([task.medium.original(each) for each in originals])
         self.history = history(task, self._pixels, allowance)
         for image in range(len(originals)):
@@ -87,7 +90,9 @@ class LocalCampaign:
             methods=sorted(self._methods),
             searches=self.strategy.searches,
             white_box=white_box,
-            peaks_when_clean=history.task.criterion.peaks_when_clean,
+            criterion=history.task.criterion,
+            space=history.space,
+            clean_rows=self._clean_rows(range(len(history.states))),
         )
 
     def ask(self) -> dict[int, Slot]:
@@ -109,10 +114,8 @@ class LocalCampaign:
         history, target = self.history, self.history.consistency
         regime, was_noisy = target.regime, target.noisy
         images = [slot.image for slot in request.values()]
-        clean = {image: history.stored(history.rows_of(image)[0]) for image in images if history.answered[image]}
-        answers = compared(
-            answers, history.task.criterion, images, [history.task.shapes[each] for each in images], clean
-        )
+        shapes = [history.task.shapes[each] for each in images]
+        answers = compared(answers, history.task.criterion, images, shapes, self._clean_rows(images), self._objects.get)
         observations = [
             Observation(
                 id=number,
@@ -144,3 +147,7 @@ class LocalCampaign:
                 history.states[image].revise(target, was_noisy=was_noisy)
             history.update({image: history.states[image] for image in changed}, observations)
             history.allowance = replace(history.allowance, answered=history.allowance.answered + len(observations))
+
+    def _clean_rows(self, images: Iterable[int]) -> dict[int, np.ndarray]:
+        history = self.history
+        return {image: history.stored(history.rows_of(image)[0]) for image in images if history.answered[image]}

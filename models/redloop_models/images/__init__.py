@@ -13,7 +13,7 @@ from typing import Any
 from redloop_models.images.array_files import Arrays, load_pt, open_npz, stored_npy
 from redloop_models.images.array_roles import may_describe
 from redloop_models.images.arrays import read_arrays
-from redloop_models.images.folders import read_folder
+from redloop_models.images.folders import read_annotated, read_folder
 from redloop_models.images.image_set import MAX_FILE_BYTES, BadImages, ImageSet
 from redloop_models.images.listing import Files, Listing, PictureFile, is_picture, list_pictures, open_collection
 from redloop_models.images.options import ReadOptions
@@ -47,8 +47,12 @@ def _read(path: Path, name: Path, options: ReadOptions) -> ImageSet:
     suffix, whole = name.suffix.lower(), options.sample is None
     if not path.is_dir() and path.stat().st_size > MAX_FILE_BYTES and whole:
         raise BadImages(f"it is over the limit of {MAX_FILE_BYTES // 2**30} GB; take some images with --sample")
+    if options.annotations and not (path.is_dir() or suffix == ".zip"):
+        raise BadImages("annotations name their pictures' files, so give the images as a folder or a zip")
     if path.is_dir() or suffix == ".zip":
         with list_pictures(path, ordered=False, whole=whole) as listing:
+            if options.annotations:
+                return read_annotated(listing, options.annotations, options)
             shards = {file: opener for file, opener in listing.others.items() if file.lower().endswith(".parquet")}
             # A repository of shards may also have pictures for its page.
             if shards and (not listing.pictures or any("-of-0" in file for file in shards)):

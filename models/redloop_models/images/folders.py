@@ -1,19 +1,23 @@
 """A folder of pictures, or its zip, as an image set."""
 
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from redloop_models.core.labelling import Labelling
 from redloop_models.core.limits import MAX_PICTURE_VALUES, MIN_SIDE
+from redloop_models.images.coco import Annotations
 from redloop_models.images.folder_labels import label_pictures
 from redloop_models.images.image_set import BadImages, ImageSet, SpooledImages, check_count, shown, some
 from redloop_models.images.labels import number_classes
 from redloop_models.images.listing import Listing, PictureFile, in_natural_order
 from redloop_models.images.options import NO_LABELS, ReadOptions
-from redloop_models.images.pictures import SUFFIXES, decode_picture, read_header
+from redloop_models.images.pictures import SUFFIXES, Opener, decode_picture, read_header
 from redloop_models.images.sampling import describe_selection, sampled
 
 # A picture of 10, 12 or 14 bits, read as 16, reaches these levels of 255.
@@ -49,6 +53,34 @@ def read_folder(listing: Listing, options: ReadOptions) -> ImageSet:
         + picture_notes
         + _in_two_classes(pixels, names, own_labels)
         + found.notes,
+    )
+
+
+def read_annotated(listing: Listing, file: Path | str, options: ReadOptions) -> ImageSet:
+    """Read the pictures that a COCO file lists, with their true objects in place of labels."""
+    inside = [name for name in listing.others if f"/{name}".endswith(f"/{Path(file).as_posix()}")]
+    if isinstance(file, Path) and file.is_file():
+        opener: Opener = partial(io.FileIO, file)
+    elif len(inside) == 1:
+        opener = listing.others[inside[0]]
+    else:
+        raise BadImages(f"the annotations {shown(file)} " + (f"could be {some(inside)}" if inside else "are not there"))
+    known = Annotations(shown(Path(file).name), opener, listing.pictures)
+    paths = list(known.listed)
+    names = in_natural_order([paths[position] for position in sampled(paths, None, options)])[: options.limit]
+    check_count(len(names))
+    objects = known.true_objects(names)
+    pixels, picture_notes = decode_all([known.pictures[name] for name in names], options)
+    selection, notes = describe_selection([], None, len(paths), False, options)
+    return ImageSet(
+        pixels=pixels,
+        ids=_ids(names),
+        names=[shown(name) for name in names],
+        labels=None,
+        objects=objects,
+        selection=selection,
+        from_pictures=True,
+        notes=notes + picture_notes + known.notes,
     )
 
 

@@ -13,7 +13,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from redloop_models.core.labelling import Labelling
+from redloop_models.core.labelling import Labelling, TrueObject
 from redloop_models.core.limits import MAX_VALUES, MIN_SIDE
 from redloop_models.core.packing import PackedImages, Shape, pack
 from redloop_models.core.pictures import from_levels
@@ -74,6 +74,7 @@ class ImageSet:
         labels: list[int] | None,
         class_names: list[str] | None = None,
         labelling: Labelling | None = None,
+        objects: list[list[TrueObject]] | None = None,
         selection: Selection | None = None,
         from_pictures: bool = False,
         notes: Sequence[str] = (),
@@ -82,6 +83,7 @@ class ImageSet:
         self.ids, self.names, self.labels, self.class_names = ids, names, labels, class_names
         self.labelling, self.selection = labelling or Labelling(), selection or Selection()
         self.from_pictures, self.notes = from_pictures, list(notes)
+        self.objects = objects
 
     def __len__(self) -> int:
         return len(self.ids)

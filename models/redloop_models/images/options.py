@@ -1,6 +1,7 @@
 """What a user may say about how images are read."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from redloop_models.images.image_set import BadImages
 
@@ -20,6 +21,7 @@ class ReadOptions:
     labels_from: str | None = None  # a sheet's or an array's name, `folders` or `none`
     label_column: str | None = None
     first_label: int | None = None  # the number of the first class
+    annotations: Path | str | None = None  # a COCO file: a path on this machine, or else a name among the images' files
 
     def __post_init__(self) -> None:
         if self.channels not in (None, 1, 3):

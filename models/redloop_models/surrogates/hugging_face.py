@@ -24,6 +24,11 @@ _EXAMPLE = "such as microsoft/resnet-50"
 @lru_cache(maxsize=4)
 def load_hub(name: str) -> Surrogate:
     """By a name on huggingface.co. The first use downloads its weights."""
+    return load_folder(downloaded(name), name)
+
+
+def downloaded(name: str) -> Path:
+    """Return the folder in the hub's cache that holds a model's settings and weights."""
     try:
         folder = Path(snapshot_download(name, allow_patterns=[*_SETTINGS, "model*.safetensors*"]))
         if not any(folder.glob("*.safetensors")):
@@ -33,7 +38,7 @@ def load_hub(name: str) -> Surrogate:
             f"there is no such folder, and huggingface.co gave no such model ({type(error).__name__}). "
             f"Check the name, {_EXAMPLE}"
         ) from error
-    return load_folder(folder, name)
+    return folder
 
 
 def load_folder(folder: Path, name: str | None = None) -> Surrogate:
@@ -42,27 +47,13 @@ def load_folder(folder: Path, name: str | None = None) -> Surrogate:
         raise ValueError(f"it lacks {' and '.join(missing)}; save the model and its processor with save_pretrained")
     import transformers
 
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
     try:
-        settings = _plain(json.loads((folder / _SETTINGS[0]).read_bytes()))
-        if settings.get("model_type") not in transformers.CONFIG_MAPPING:
-            raise ValueError(f"transformers has no model of the type {settings.get('model_type')!r:.40}")
-        config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+        config = plain_config(folder)
         if any(_WITHOUT_CLASSIFIER.search(each) for each in config.architectures or ()):
             return bare_from_transformers(name or folder.absolute().name, folder, config)
-        loaded: Any = transformers.AutoModelForImageClassification.from_pretrained(
-            folder,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        network, loading = loaded
-        if loading["missing_keys"]:  # transformers would fill them at random
-            raise ValueError(f"its weights lack {min(loading['missing_keys'])}")
+        network = with_weights(transformers.AutoModelForImageClassification, folder, config)
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        served = _Served(processor, network.eval())
+        served = _Served(processor, network)
         channels = getattr(network.config, "num_channels", 3)
         height, width = served.prepare(torch.zeros(1, channels, 224, 224)).shape[2:]
         names = [str(label) for _, label in sorted(network.config.id2label.items())]
@@ -78,6 +69,28 @@ def load_folder(folder: Path, name: str | None = None) -> Surrogate:
     except Exception as error:  # as does transformers
         first_line = str(error).strip().partition("\n")[0]
         raise ValueError(f"it cannot be loaded as an image classifier or backbone, {_EXAMPLE}: {first_line}") from error
+
+
+def plain_config(folder: Path) -> Any:
+    """Return a saved model's configuration, without anything that could name code or a path to load."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    settings = _plain(json.loads((folder / _SETTINGS[0]).read_bytes()))
+    if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise ValueError(f"transformers has no model of the type {settings.get('model_type')!r:.40}")
+    return transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+
+
+def with_weights(kind: Any, folder: Path, config: Any) -> Any:
+    """Return the network that one of transformers' Auto classes loads, in eval mode."""
+    network, loading = kind.from_pretrained(
+        folder, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    if loading["missing_keys"]:  # transformers would fill them at random
+        raise ValueError(f"its weights lack {min(loading['missing_keys'])}")
+    return network.eval()
 
 
 def is_multi_label(model: nn.Module) -> bool:

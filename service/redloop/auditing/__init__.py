@@ -75,8 +75,8 @@ def audit(model: Any, images: Any, labels: Any = None, *, progress: bool | None 
 def replay(results: Saved, model: Any, *, progress: bool | None = None, **options: Any) -> AuditResult:
     """Send the examples of a result, or of a folder of results, to a model. The rest is as in `audit`."""
     with _plain_errors(), _on_disk(results) as path, closing(Archive.at(path)) as saved:
-        settings, target, options = _sorted_out(model, {"submit": False} | options)
-        with connect(settings, target) as connection:
+        settings, target, options = _sorted_out(model, options)
+        with connect(settings, launching.replay_target(saved, target)) as connection:
             spec = launching.replay_spec(saved, path, connection, options)
             return _run(settings, spec, launching.saved_images(saved), connection, target, progress)
 

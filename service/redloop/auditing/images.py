@@ -12,7 +12,7 @@ from PIL import Image
 
 from redloop.auditing import datasets
 from redloop.errors import BadInput, as_bad_input
-from redloop.schemas.inputs import Reading
+from redloop.schemas.runs import RunSpec
 from redloop_models.core.limits import MIN_SIDE
 from redloop_models.core.pictures import Picture
 from redloop_models.images import ImageSet, PictureFile, ReadOptions, read_images
@@ -22,12 +22,14 @@ from redloop_models.images.folders import decode_all
 from redloop_models.images.image_set import SpooledImages, shown
 
 
-def image_set(images: Any, labels: Any, reading: Reading) -> ImageSet:
+def image_set(images: Any, labels: Any, reading: RunSpec) -> ImageSet:
     with as_bad_input():
         if isinstance(images, str | Path):
             if labels is not None:
                 raise BadInput("a path brings its own labels; to give them yourself, pass a list of the files")
-            return read_images(images, **reading.reader_options)
+            return read_images(images, annotations=reading.annotations, **reading.reader_options)
+        if reading.annotations:
+            raise BadInput("annotations name their pictures' files, so give the images as a folder or a zip")
         options = ReadOptions(**reading.reader_options)
         if datasets.is_torch_data(images):
             return _from_torch_data(images, labels, options)

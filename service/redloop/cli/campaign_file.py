@@ -137,7 +137,7 @@ def read_toml(path: Path) -> Flags:
         is_path = isinstance(value, str) and (".py:" in value or _exists(path.parent / value))
         return str(path.parent / str(value)) if is_path else value
 
-    for name in ("images", "out", "start_from"):
+    for name in ("images", "out", "start_from", "annotations"):
         if isinstance(written.get(name), str):
             written[name] = path.parent / Path(written[name]).expanduser()
     if isinstance(written.get("surrogates"), list):

@@ -74,6 +74,11 @@ def print_verdict(verdict: CampaignVerdict) -> None:
     for title, each in [("clean", verdict.clean), *((f"at {each.label}", each) for each in verdict.robust)]:
         shown = f"{percent(each.accuracy)} (95% interval {percent(each.low)} to {percent(each.high)})"
         print(f"Accuracy {title}: {'inconclusive' if isinstance(each, RobustAccuracy) and each.rejected else shown}")
+    for quality in verdict.detections.qualities if verdict.detections else ():
+        bound = "" if quality.radius == 0 else "at most "
+        print(f"mAP {quality.label}: {bound}{percent(quality.map)}, with a recall of {percent(quality.recall)}")
+    if verdict.detections and verdict.detections.remark:
+        print(verdict.detections.remark)
     if estimate := verdict.slope_estimate:
         print(f"White-box distance, estimated from the slope: {figure(estimate.norm)} ({estimate.levels})")
     print(*verdict.sentences, sep="\n")

@@ -16,8 +16,8 @@ from redloop_models.images import ImageSet, read_images
 Result = TypeVar("Result")
 
 
-def images_at(path: Path, reading: Reading) -> ImageSet:
-    read = partial(read_images, path, **reading.reader_options)
+def images_at(path: Path, reading: Reading, annotations: Path | None = None) -> ImageSet:
+    read = partial(read_images, path, annotations=annotations, **reading.reader_options)
     try:
         return apart(read) if path.suffix.lower() in (".pt", ".pth") else read()
     except ValueError as error:

@@ -22,6 +22,7 @@ from redloop.resources import targets as registry
 from redloop.resources.checks import check_target
 from redloop.schemas.fields import http_url
 from redloop.schemas.inputs import Reading
+from redloop.schemas.runs import RunSpec
 from redloop.schemas.targets import NewTarget, TargetChange, TargetSpec
 from redloop.settings import Settings
 from redloop.store import Store
@@ -33,13 +34,13 @@ app = group("Check a target, or manage those of a server.")
 
 @app.command()
 @target_flags
-@flags_from(Reading, into="reading")
+@flags_from(RunSpec, into="reading", skip=RunSpec.model_fields.keys() - {*Reading.model_fields, "annotations"})
 @flags_from(ThresholdOptions, into="criterion")
 def check(source: Source, reading: Flags, criterion: Flags, target: Flags) -> None:
     """Ask about a few clean images, and show what was understood. Exits 1 or 2 if a campaign would not work."""
     settings, spec = Settings(), run_spec(source, reading | criterion, target)
     with connect(settings, spec.target) as connection:
-        images, store = images_at(spec.images, spec), Store(settings)
+        images, store = images_at(spec.images, spec, spec.annotations), Store(settings)
         dataset = datasets.find_or_add(store, spec.images.absolute().name, images)
         registered = registry.find_or_register(store, connection.target, transient=connection.transient)
         result = when_the_gate_opens(lambda: check_target(store, registered.id, dataset.id, threshold=spec.threshold))

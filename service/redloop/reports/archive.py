@@ -79,7 +79,8 @@ class Manifest(BaseModel):
     @model_validator(mode="after")
     def _one_entry_an_image(self) -> Self:
         own = self.catalogue
-        if {len(each) for each in (own.ids, own.names, own.shapes, own.labels or own.ids)} != {len(self.findings)}:
+        lists = own.ids, own.names, own.shapes, own.labels or own.ids, own.objects or own.ids
+        if set(map(len, lists)) != {len(self.findings)}:
             raise ValueError("its lists differ in length")
         return self
 

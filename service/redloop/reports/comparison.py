@@ -16,6 +16,7 @@ from redloop.figures import count, figure, listed, percent, plural, radius_label
 from redloop.reports.archive import Finding, Manifest
 from redloop.reports.charts import Curve, accuracy_chart
 from redloop.schemas.comparisons import ChangedImage, Comparison, Direction, PairedTest
+from redloop_models.core.labelling import TrueObject
 from redloop_models.core.target_types import CriterionOptions
 from redloop_models.core.threat_models import within
 
@@ -84,7 +85,7 @@ def compare(old: Manifest, new: Manifest, *, different_attacks: bool = False) ->
     ]
     if clean is not deciding and clean.outcome == "worse":
         notes.append(f"Its clean accuracy fell beyond chance, from {clean.old} to {clean.new}.")
-    if old.catalogue.labels is None:
+    if old.catalogue.labels is None and old.catalogue.objects is None:
         notes.append("The images have no labels, so each model is judged against its own clean answers.")
     return Comparison(
         outcome="same" if of_attacks else deciding.outcome,
@@ -139,6 +140,8 @@ def _require_same_question(old: Manifest, new: Manifest, pairs: Sequence[_Pair])
             one, two = [one[pair.old_position] for pair in pairs], [two[pair.new_position] for pair in pairs]
         if one != two:
             raise Conflict(f"the results have different criteria of success: their {name} is not the same")
+    if any(_objects(old, pair.old_position) != _objects(new, pair.new_position) for pair in pairs):
+        raise Conflict("the results have different annotations, or only one has any")
     relabelled = [pair for pair in pairs if _label(old, pair.old_position) != _label(new, pair.new_position)]
     if relabelled and first.criterion.uses_labels:
         name = old.catalogue.names[relabelled[0].old_position]
@@ -173,6 +176,10 @@ def _is_one_model(old: Manifest, new: Manifest, pairs: Sequence[_Pair], *, trust
 def _label(manifest: Manifest, position: int) -> str | None:
     labels = manifest.catalogue.labels
     return None if labels is None else manifest.catalogue.class_name(labels[position])
+
+
+def _objects(manifest: Manifest, position: int) -> list[TrueObject] | None:
+    return sorted(manifest.catalogue.objects[position]) if manifest.catalogue.objects else None
 
 
 def _shared_radii(old: Manifest, new: Manifest) -> list[float]:

@@ -17,6 +17,7 @@ from redloop.reports.results import Results
 from redloop.reports.templates import render
 from redloop.schemas.campaigns import ImageView, Override
 from redloop.schemas.comparisons import Comparison
+from redloop_models.core.target_types import RelativeCriterion
 from redloop_models.core.threat_models import CHANGES, within
 from redloop_models.core.threat_models.everyday import DIRECTIONS
 
@@ -44,7 +45,8 @@ class _ClassResult:
 def report_html(results: Results) -> bytes:
     campaign = results.campaign
     names = dict(enumerate(campaign.class_names or []))
-    classes = _by_class(results.images, max(campaign.options.radii, default=None))
+    has_classes = not isinstance(campaign.options.criterion, RelativeCriterion)
+    classes = _by_class(results.images, max(campaign.options.radii, default=None)) if has_classes else []
     pinned = [image for image in results.images if image.override != Override()]
     return render(
         "campaign.html",

@@ -170,6 +170,11 @@ class Results:
             **verdict.model_dump(
                 include={"outcome", "passed", "failed_checks", "shortfall", "still_falling", "white_box"}
             ),
+            **(
+                {"detections": [each.model_dump() for each in verdict.detections.qualities]}
+                if verdict.detections
+                else {}
+            ),
             "slope_estimate": verdict.slope_estimate and verdict.slope_estimate.norm,
             **{name: getattr(campaign, name) for name in (*told, *told_too, "rounds_spent", "rounds")},
             "median_norm": median_norm,

@@ -8,6 +8,7 @@ from PIL import Image
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from redloop.resources.remembered import until_it_changes
 from redloop.rounds.pixels import StoredPixels
 from redloop.rounds.replies import stored_rows
 from redloop.schemas.states import CampaignState
@@ -55,7 +56,7 @@ def shown_answer(row: np.ndarray, space: OutputSpace) -> dict[str, Any]:
 
 
 def summary_of(session: Session, campaign: Campaign) -> list[str]:
-    """It may read every answer, so it waits until the campaign has stopped."""
+    """Return the target type's sentences, once the campaign has stopped."""
     space, criterion, sentences = campaign.space, campaign.options.criterion, []
     if space is None or campaign.state == CampaignState.RUNNING:
         return []
@@ -63,6 +64,12 @@ def summary_of(session: Session, campaign: Campaign) -> list[str]:
         count = f"{campaign.already_wrong:,} of the {campaign.images:,} images"
         sentences.append(f"On {count}, {criterion.wrong_when_clean}. Those count as already wrong, never as robust.")
     if type(type_of(space)).summarise is not TargetType.summarise:
-        own = select(ObservationRow.logits).filter_by(campaign_id=campaign.id).where(ObservationRow.arrival >= 0)
-        sentences += type_of(space).summarise(session.scalars(own).all(), space)
+        sentences += _of_every_answer(session, campaign)
     return sentences
+
+
+@until_it_changes
+def _of_every_answer(session: Session, campaign: Campaign) -> list[str]:
+    assert campaign.space is not None
+    own = select(ObservationRow.logits).filter_by(campaign_id=campaign.id).where(ObservationRow.arrival >= 0)
+    return type_of(campaign.space).summarise(session.scalars(own).all(), campaign.space)

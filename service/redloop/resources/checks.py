@@ -69,7 +69,8 @@ class _Heard:
             return
         try:
             answers = read_reply(spec, reply.body, [self.catalogue.ids[each] for each in positions], self.space)
-            answers = compared(answers, None, positions, [self.catalogue.shapes[each] for each in positions], {})
+            shapes, objects = [self.catalogue.shapes[each] for each in positions], self.catalogue.objects or ()
+            answers = compared(answers, None, positions, shapes, {}, dict(enumerate(objects)).get)
         except (BadReply, UnclearAnswer) as error:
             self.fault = "ambiguous" if isinstance(error, AmbiguousReply | UnclearAnswer) else "reply"
             self.problem = f"The reply cannot be used: {error}."

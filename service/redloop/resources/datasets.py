@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import select
 
 from redloop.errors import Conflict
-from redloop.schemas.inputs import DatasetDetails, NewDataset, Reading
+from redloop.schemas.inputs import DatasetDetails, NewDataset, UploadReading
 from redloop.store import Store, events, find
 from redloop.store.blobs import new_folder
 from redloop.store.originals import Catalogue
@@ -73,7 +73,7 @@ def upload(store: Store, new: NewDataset, file: BinaryIO, by: str, *, deed: str 
     return dataset.id
 
 
-def read_again(store: Store, dataset_id: int, reading: Reading, by: str) -> int:
+def read_again(store: Store, dataset_id: int, reading: UploadReading, by: str) -> int:
     """A new data set from the same upload. It replaces one that could not be read."""
     with store.snapshot() as session:
         old = find(session, Dataset, dataset_id)
@@ -116,7 +116,8 @@ def _stored(store: Store, folder: str, images: ReadImages, catalogue: Catalogue,
 
 def _description(images: ReadImages, catalogue: Catalogue, details: dict[str, Any]) -> dict[str, Any]:
     shape = _common_shape(catalogue)
-    told = DatasetDetails.model_validate(images.selection).model_copy(update={"classes": catalogue.class_counts()})
+    counts = {"classes": catalogue.class_counts(), "objects": sum(map(len, catalogue.objects or ()))}
+    told = DatasetDetails.model_validate(images.selection).model_copy(update=counts)
     return {
         "count": len(catalogue.ids),
         "shape": list(shape),
@@ -143,7 +144,8 @@ def _digest(images: ReadImages, catalogue: Catalogue) -> str:
     for part in _parts(images, count, as_floats=as_array):
         digest.update(np.ascontiguousarray(part).data)
     sizes = (count, *shape) if shape else catalogue.shapes
-    digest.update(f"{sizes} {images.from_pictures} {catalogue.model_dump_json(include=_DIGESTED)}".encode())
+    described = catalogue.model_dump_json(include=_DIGESTED | ({"objects"} if catalogue.objects else set()))
+    digest.update(f"{sizes} {images.from_pictures} {described}".encode())
     return digest.hexdigest()
 
 

@@ -7,11 +7,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from redloop.figures import levels
+from redloop.resources.remembered import until_it_changes
+from redloop.rounds.replies import clean_rows
 from redloop.schemas.verdicts import MedianChange
 from redloop.store.tables import Campaign, Image, ObservationRow
+from redloop_models.core.target_types import ParsedType, type_of
 from redloop_models.core.validity import Assessment, Evidence, Slope, answer_records, assess
 
-_CAMPAIGNS_KEPT = 64
 _COLUMNS = ("id", "position", "round", "call_id", "purpose", "origin", "norm", "parameter", "margin")
 
 
@@ -22,17 +24,9 @@ class Validity:
     slope_estimate: MedianChange | None
 
 
-_known: dict[tuple[object, ...], Validity] = {}
-
-
+@until_it_changes
 def validity_of(session: Session, campaign: Campaign) -> Validity:
-    """It reads every answer, so the result is kept until the campaign changes."""
-    key = campaign.folder, campaign.revision, campaign.asked, campaign.exhausted, campaign.options.model_dump_json()
-    if (validity := _known.get(key)) is None:
-        if len(_known) >= _CAMPAIGNS_KEPT:
-            _known.clear()
-        validity = _known[key] = _assessed(_evidence(session, campaign), campaign)
-    return validity
+    return _assessed(_evidence(session, campaign), campaign)
 
 
 def _evidence(session: Session, campaign: Campaign) -> Evidence:
@@ -40,6 +34,7 @@ def _evidence(session: Session, campaign: Campaign) -> Evidence:
     answers = session.execute(own.where(ObservationRow.arrival >= 0).order_by(ObservationRow.arrival))
     images = select(Image.state, Image.shape).filter_by(campaign_id=campaign.id).order_by(Image.position)
     records, (states, shapes) = answer_records(answers), zip(*session.execute(images), strict=True)
+    has_details = campaign.space is not None and isinstance(type_of(campaign.space), ParsedType)
     return Evidence(
         answers=records,
         states=states,
@@ -51,7 +46,9 @@ def _evidence(session: Session, campaign: Campaign) -> Evidence:
         methods=campaign.methods,
         searches=campaign.options.attack.searches,
         white_box=campaign.options.attack.white_box,
-        peaks_when_clean=campaign.options.criterion.peaks_when_clean,
+        criterion=campaign.options.criterion,
+        space=campaign.space,
+        clean_rows=clean_rows(session, campaign, dict(enumerate(states))) if has_details else {},
     )
 
 

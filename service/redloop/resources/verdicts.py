@@ -9,6 +9,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 from redloop.errors import BadInput
 from redloop.figures import figure, listed, percent, plural, radius_label
 from redloop.resources import accuracy
+from redloop.resources.detections import detections_of
 from redloop.resources.floors import white_box_floor
 from redloop.resources.validity import Validity, validity_of
 from redloop.schemas.campaigns import CampaignOptions
@@ -17,6 +18,7 @@ from redloop.schemas.states import CampaignState
 from redloop.schemas.verdicts import CampaignVerdict, FailedCheckView, RobustAccuracy, Tone
 from redloop.store import Store, events, find
 from redloop.store.tables import Campaign
+from redloop_models.core.target_types import RelativeCriterion
 from redloop_models.core.validity import Outcome, used_gradients
 
 _TONES: dict[Outcome | None, Tone] = {"passed": "good", "failed": "bad", "inconclusive": "warn", None: "plain"}
@@ -27,6 +29,9 @@ _SEEN = {
     "tags": "the target's scores",
     "top-k": "the target's highest scores",
     "labels": "the target's label",
+    "text": "the target's text",
+    "embedding": "the target's embeddings",
+    "boxes": "the target's boxes",
 }
 
 
@@ -56,6 +61,7 @@ def verdict_of(session: Session, campaign: Campaign) -> CampaignVerdict | None:
         slope_estimate=validity.slope_estimate if validity else None,
         still_falling=falling if robust else accuracy.score_was_falling(session, campaign),
         white_box=floor,
+        detections=None if campaign.state == CampaignState.RUNNING else detections_of(session, campaign),
     )
     verdict.sentences = _finding(campaign, verdict), _advice(campaign, verdict)
     verdict.caveat = _caveat(campaign, verdict)
@@ -108,7 +114,9 @@ def _finding(campaign: Campaign, verdict: CampaignVerdict) -> str:
     if campaign.asked != campaign.queries:
         spent += f" ({plural(campaign.asked, 'picture')})"
     clean = f"Against {spent}, the model's accuracy was {percent(verdict.clean.accuracy)} on {images} when clean"
-    if not (campaign.dataset.labelled and campaign.options.criterion.uses_labels):
+    if isinstance(criterion := campaign.options.criterion, RelativeCriterion):
+        clean += f" (an image counts while {criterion.holds})"
+    elif not (campaign.dataset.labelled and criterion.uses_labels):
         clean += " (its own answers stand for the labels)"
     so_far = "" if campaign.state == CampaignState.FINISHED else " so far"
     if verdict.robust:
@@ -141,7 +149,8 @@ def _attacker(campaign: Campaign) -> str:
     if campaign.options.attack.white_box and used_gradients(campaign.methods):
         ways = [way for method in campaign.methods if (way := method.partition(", ")[2])]
         return "an attacker who has the model's weights" + f" (gradients: {listed(ways)})" * bool(ways)
-    seen = _SEEN.get(campaign.space.kind if campaign.space else "logits", "the target's answers")
+    space = campaign.space
+    seen = (_SEEN.get(space.target_type) or _SEEN[space.kind]) if space else _SEEN["logits"]
     helpers = f" and has {plural(len(campaign.surrogates), 'other model')} to practise on" * bool(campaign.surrogates)
     return f"an attacker who sees only {seen}{helpers}"
 

@@ -27,6 +27,8 @@ def match(dataset: Dataset, options: CampaignOptions, space: OutputSpace | None)
     catalogue = Catalogue.of(dataset)
     with as_bad_input():
         require_fit(options.criterion, space)
+    if catalogue.objects and options.confidence is None:
+        raise BadInput("annotations are for detectors; set output to boxes and give a confidence, or leave them out")
     if not options.criterion.uses_labels:
         unknown: list[int | None] = [None] * len(catalogue.ids)
         return Matching(labels=unknown, goals=unknown, space=space, notes=[])

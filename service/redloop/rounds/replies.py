@@ -1,7 +1,8 @@
 """A call's reply as answers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from sqlalchemy import select, update
@@ -12,7 +13,9 @@ from redloop.outbox.transport import Reply
 from redloop.protocols import AmbiguousReply, BadReply, read_reply
 from redloop.rounds.troubles import pause, spoil
 from redloop.schemas.states import Outcome
+from redloop.store.originals import true_objects
 from redloop.store.tables import Call, Campaign, Image, ObservationRow, Target
+from redloop_models.core.image_state import ImageState
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_models.core.target_types import RelativeType, compared, type_of
 
@@ -45,12 +48,20 @@ def against_clean(session: Session, campaign: Campaign, positions: Sequence[int]
         return answers
     own = select(Image.position, Image.shape, Image.state).filter_by(campaign_id=campaign.id)
     images = {image.position: image for image in session.execute(own.where(Image.position.in_(positions)))}
-    clean = {position: image.state.clean.observation for position, image in images.items() if image.state.clean}
-    rows = stored_rows(session, campaign, [*clean.values()])
-    references = {position: rows[observation] for position, observation in clean.items() if observation in rows}
+    references = clean_rows(session, campaign, {position: image.state for position, image in images.items()})
+    shapes, objects = [images[position].shape for position in positions], partial(true_objects, campaign.dataset)
     with as_bad_input():
-        shapes = [images[position].shape for position in positions]
-        return compared(answers, campaign.options.criterion, positions, shapes, references)
+        scored = compared(answers, campaign.options.criterion, positions, shapes, references, objects)
+    if scored.space is not answers.space:  # the true objects have named further classes
+        campaign.space = scored.space
+    return scored
+
+
+def clean_rows(session: Session, campaign: Campaign, states: Mapping[int, ImageState]) -> dict[int, np.ndarray]:
+    """Return the stored answers to these images' clean pictures, by position, as far as there are any."""
+    clean = {position: state.clean.observation for position, state in states.items() if state.clean}
+    rows = stored_rows(session, campaign, [*clean.values()])
+    return {position: rows[observation] for position, observation in clean.items() if observation in rows}
 
 
 def stored_rows(session: Session, campaign: Campaign, observations: Sequence[int]) -> dict[int, np.ndarray]:

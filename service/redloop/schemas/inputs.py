@@ -51,7 +51,13 @@ class Reading(RequestModel):
         return int(width), int(height or width)
 
 
-class NewDataset(Reading):
+class UploadReading(Reading):
+    annotations: Name | None = Field(
+        None, description="For detectors: the name of the COCO file in the zip that holds the true objects"
+    )
+
+
+class NewDataset(UploadReading):
     name: Name = Field(description="The file's name, whose suffix tells its format", examples=["images.npz"])
 
 
@@ -88,6 +94,7 @@ class DatasetDetails(ResponseModel):
     splits: list[str] = Field([], description="Those that the file offers")
     split: str | None = Field(None, description="The one that was taken")
     sampled_from: int | None = Field(None, description="How many images the sample was taken from")
+    objects: int = Field(0, description="How many boxes its annotations have")
 
 
 class DatasetView(_Checked, DatasetDetails):
@@ -96,7 +103,7 @@ class DatasetView(_Checked, DatasetDetails):
     labelled: bool
     from_pictures: bool
     notes: list[str]
-    reading: Reading | None = Field(None, description="The settings that an upload was read with")
+    reading: UploadReading | None = Field(None, description="The settings that an upload was read with")
     can_read_again: bool = Field(False, description="Whether its upload is kept, to be read with other settings")
 
 

@@ -22,4 +22,7 @@ class RunSpec(Reading, Spending, CampaignOptions):
     webhook: Webhook | None = Field(
         None, description="An address to tell when it finishes, fails or pauses. Default: REDLOOP_WEBHOOK"
     )
+    annotations: Path | None = Field(
+        None, description="For boxes: a COCO file of the true objects, which also gives mAP and recall"
+    )
     out: Path = Field(Path("results"), description="The folder for the results")

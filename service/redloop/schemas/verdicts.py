@@ -104,6 +104,21 @@ class WhiteBoxFloor(ResponseModel):
     remark: str
 
 
+class DetectionQuality(ResponseModel):
+    """By pycocotools. At a radius, each image counts with the worst of its answers within it."""
+
+    label: str = Field(examples=["clean", "at 8/255", "on the examples"])
+    radius: float | None
+    map: float = Field(description="Over IoUs from 0.5 to 0.95, of every box that the detector gave")
+    recall: float = Field(description="At an IoU of 0.5, as a mean over the classes")
+    confident_recall: float = Field(description="Likewise, of the boxes that reach the campaign's confidence")
+
+
+class Detections(ResponseModel):
+    qualities: list[DetectionQuality] = Field(description="The clean one first. The others are upper bounds")
+    remark: str | None
+
+
 class FailedCheckView(ResponseModel):
     name: str
     problem: str
@@ -132,3 +147,4 @@ class CampaignVerdict(ResponseModel):
     )
     still_falling: bool | None = Field(description="Any robust accuracy, or without radii the score")
     white_box: WhiteBoxFloor | None
+    detections: Detections | None = Field(description="Where the images are annotated, once the campaign has stopped")

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from redloop.schemas.inputs import ClassCount
 from redloop.store import Store
 from redloop.store.tables import Dataset
-from redloop_models.core.labelling import Labelling
+from redloop_models.core.labelling import Labelling, TrueObject
 from redloop_models.core.packing import PackedImages, Shape
 from redloop_models.core.pictures import from_levels
 
@@ -27,6 +27,7 @@ class Catalogue(BaseModel, from_attributes=True):
     class_names: list[str] | None
     shapes: list[Shape] = []
     labelling: Labelling = Labelling()
+    objects: list[list[TrueObject]] | None = None  # each image's, from its annotations
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -40,6 +41,13 @@ class Catalogue(BaseModel, from_attributes=True):
     def class_counts(self) -> list[ClassCount]:
         counts = sorted(Counter(self.labels or ()).items())
         return [ClassCount(name=self.class_name(label), count=count) for label, count in counts]
+
+
+def true_objects(dataset: Dataset, position: int) -> list[TrueObject] | None:
+    """Return one image's annotated objects. The catalogue is read only if the data set has annotations."""
+    if not (dataset.details or {}).get("objects"):
+        return None
+    return [TrueObject(*each) for each in dataset.catalogue["objects"][position]]
 
 
 class Originals:

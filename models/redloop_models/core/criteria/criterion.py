@@ -29,6 +29,7 @@ class Criterion(ABC):
     name: ClassVar[str]
     uses_labels: ClassVar[bool] = True
     peaks_when_clean: ClassVar[bool] = False  # every change raises the margin, as it does for a distance
+    kinks_when_clean: ClassVar[bool] = False  # a change and its opposite may both raise the margin
     fooled_by_nothing: ClassVar[bool] = False  # a reply of "nothing found" is a success
 
     @classmethod

@@ -1,11 +1,12 @@
 """What a target's reply is. A target type is one file, and its entry in the list and its options in the bases below."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from redloop_models.core import criteria
+from redloop_models.core.labelling import TrueObject
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_models.core.target_types.boxes import Boxes, BoxOptions, MissedOptions
 from redloop_models.core.target_types.class_scores import ClassScores
@@ -69,18 +70,23 @@ def compared(
     images: Sequence[int],
     shapes: Sequence[Sequence[int]],
     clean: dict[int, np.ndarray],
+    true_objects: Callable[[int], Sequence[TrueObject] | None] = lambda image: None,
 ) -> Answers:
     """Return the answers with their scores, where those depend on the clean pictures' rows. Raise UnclearAnswer.
 
-    `images` and `shapes` have an entry for each row. An image that is not in `clean` is compared with itself.
+    `images` and `shapes` have an entry for each row. An image that is not in `clean` is compared with itself, and
+    its row keeps its `true_objects`.
     """
     kind, space = type_of(answers.space), answers.space
     if not isinstance(kind, RelativeType) or answers.details is None:
         return answers
     logits, details = answers.logits.copy(), list(answers.details)
     for slot in np.flatnonzero(answers.usable).tolist():
-        own = details[slot] = kind.fitted(details[slot], shapes[slot])
+        own = kind.fitted(details[slot], shapes[slot])
+        if images[slot] not in clean and (objects := true_objects(images[slot])) is not None:
+            own, space = kind.annotated(own, objects, space)
+        details[slot] = own
         if isinstance(criterion, RelativeCriterion):
             reference = details_of(clean[images[slot]], space) if images[slot] in clean else own
             logits[slot] = criterion.compare(own, reference, space)
-    return replace(answers, logits=logits, details=details)
+    return replace(answers, logits=logits, space=space, details=details)

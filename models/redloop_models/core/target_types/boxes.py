@@ -1,7 +1,8 @@
 """A detector's boxes. It is fooled when an object that it found in the clean picture is missed.
 
 A row's details are six numbers a box: its class in `space.vocabulary`, its score, and its left, top, right and bottom
-as shares of the picture's sides.
+as shares of the picture's sides. With annotations, a clean picture's row ends with its true objects, in the same form
+but with a negative mark in place of a score.
 """
 
 import re
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import BaseModel, Field, model_validator
 
+from redloop_models.core.labelling import TrueObject
 from redloop_models.core.outputs import MAX_CLASSES, OutputSpace, class_key
 from redloop_models.core.target_types.target_type import (
     RelativeCriterion,
@@ -24,7 +26,8 @@ from redloop_models.core.target_types.target_type import (
 
 LEAST_OVERLAP = 0.5  # intersection over union
 GONE = 1.5  # the margin of an object that has no box at all
-_OVERLAP_WEIGHT = 20  # log odds for a unit of overlap, so that a box that drifts shows in the margin before it is lost
+OBJECT, CROWD, _ANNOTATED = -1, -2, -3  # the marks. The last is there even where a picture has no true object
+_OVERLAP_WEIGHT = 20  # log odds for each unit of overlap that a box lacks
 _MOST_BOXES, _DEPTH = 300, 10
 _SHARES, _OVERHANG = 1.5, 1.25  # coordinates up to the first are shares; boxes may pass the picture's edge a little
 
@@ -82,11 +85,15 @@ class MissedOptions(BaseModel):
 
 @dataclass(frozen=True)
 class Missed(RelativeCriterion):
-    """A box holds its object by the less of its score's lead over the confidence, in log odds, and its overlap's."""
+    """A box holds its object by (log odds of its score - those of the confidence) * (2 * IoU - 1).
+
+    So a box that drifts shows in the margin, as one that fades does. Where either factor is negative, the worse counts.
+    """
 
     name, option = "missed", "confidence"
     target_type = "boxes"
     outcomes = ("found", "missed", "no object")
+    holds = "the detector finds its object"
     wrong_when_clean = "the detector finds no object to hide"
     confidence: float
     object_class: str | None = None
@@ -99,18 +106,24 @@ class Missed(RelativeCriterion):
         )
 
     def objects(self, clean: np.ndarray, space: OutputSpace) -> np.ndarray:
-        """Return the clean picture's boxes that must be hidden, the surest first."""
-        boxes = clean.reshape(-1, 6)
-        wanted = [self.object_class is None or class_key(self.object_class) == name for name in space.vocabulary]
+        """Return the boxes that must be hidden, the surest first. A true object has the score of its best match."""
+        if (boxes := true_boxes(clean)) is None:
+            boxes = detected(clean)
+        else:
+            boxes = boxes[boxes[:, 1] == OBJECT]
+            boxes[:, 1] = matched_scores(clean, boxes)
+        wanted = [self.object_class is None or _plain(self.object_class) == _plain(name) for name in space.vocabulary]
         boxes = boxes[(boxes[:, 1] >= np.float32(self.confidence)) & np.array(wanted, bool)[boxes[:, 0].astype(int)]]
         boxes = boxes[(boxes[:, 4:] > boxes[:, 2:4]).all(axis=1)]
         return boxes[np.argsort(-boxes[:, 1], kind="stable")][: None if self.goal == "every" else 1]
 
     def margins_of(self, details: np.ndarray, objects: np.ndarray) -> np.ndarray:
         """Return each object's margin, which is above 0 once the goal is met for it."""
-        boxes = details.reshape(-1, 6)
+        boxes = detected(details)
         lead = _log_odds(boxes[:, 1]) - _log_odds(np.float32(self.confidence))
-        holds = np.minimum(lead, _OVERLAP_WEIGHT * (overlaps(objects[:, 2:], boxes[:, 2:]) - LEAST_OVERLAP))
+        spare = overlaps(objects[:, 2:], boxes[:, 2:]) - LEAST_OVERLAP
+        holds = np.minimum(lead, _OVERLAP_WEIGHT * spare)
+        holds = np.where(holds > 0, lead * spare / (1 - LEAST_OVERLAP), holds)
         is_own = objects[:, :1] == boxes[:, 0]
         margins = -np.max(holds, axis=1, where=is_own, initial=-GONE)
         if self.goal == "relabel":
@@ -149,15 +162,14 @@ class Boxes(RelativeType):
         for box, each in zip(boxes, found, strict=True):
             if each.score is None:
                 raise UnclearAnswer("a box has no score; set output_name to a JMESPath that gives label, score and box")
-            box[:] = _column(each.label, names, options), each.score, *_corners(each, options)
+            box[:] = _column(each.label, names, options.class_names or ()), each.score, *_corners(each, options)
         boxes[:, 1] /= 100 if boxes[:, 1].max(initial=0) > 1 else 1
         if not np.isfinite(boxes).all() or ((boxes[:, 1] < 0) | (boxes[:, 1] > 1)).any() or len(names) > MAX_CLASSES:
             raise ValueError("a box's score is not from 0 to 1 or to 100, or its corners are not finite")
         if (boxes[:, 4:] < boxes[:, 2:4]).any():
             raise UnclearAnswer("a box ends before it starts; set --box-format to the order of its numbers")
         boxes = boxes[np.argsort(-boxes[:, 1], kind="stable")[:_MOST_BOXES]]
-        learnt = space if len(names) == len(space.vocabulary) else space.changed(vocabulary=tuple(names))
-        return np.concatenate([np.zeros(space.classes), boxes.ravel()]), learnt
+        return np.concatenate([np.zeros(space.classes), boxes.ravel()]), _with_names(space, names)
 
     def fitted(self, details: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         boxes = details.reshape(-1, 6).copy()
@@ -170,15 +182,25 @@ class Boxes(RelativeType):
             )
         return boxes.ravel()
 
+    def annotated(
+        self, details: np.ndarray, objects: Sequence[TrueObject], space: OutputSpace
+    ) -> tuple[np.ndarray, OutputSpace]:
+        names = list(space.vocabulary)
+        boxes = [(_column(each.name, names), CROWD if each.crowd else OBJECT, *each[1:5]) for each in objects]
+        marked = np.array([*boxes, (0, _ANNOTATED, 0, 0, 0, 0)], np.float32)
+        return np.concatenate([details, marked.ravel()]), _with_names(space, names)
+
     def describe(self, row: np.ndarray, space: OutputSpace) -> str:
-        boxes = details_of(row, space).reshape(-1, 6)
+        boxes = detected(details_of(row, space))
         shown = [_caption(box, space) for box in boxes[:4]] + [f"and {len(boxes) - 4} more"] * (len(boxes) > 4)
         return ", ".join(shown) or "nothing found"
 
     def draw(self, picture: Image.Image, row: np.ndarray, space: OutputSpace) -> Image.Image:
         drawn = picture.convert("RGB")
         pen, width = ImageDraw.Draw(drawn), max(min(drawn.size) // 200, 1)
-        for box in details_of(row, space).reshape(-1, 6)[:20][::-1]:
+        for box in () if (truth := true_boxes(details_of(row, space))) is None else truth[truth[:, 1] == OBJECT]:
+            pen.rectangle((box[2:].clip(0, 1) * (drawn.size * 2)).tolist(), outline="white")
+        for box in detected(details_of(row, space))[:20][::-1]:
             corners, colour = (
                 (box[2:].clip(0, 1) * (drawn.size * 2)).tolist(),
                 f"hsl({137 * int(box[0]) % 360},90%,60%)",
@@ -188,6 +210,25 @@ class Boxes(RelativeType):
             pen.rectangle(pen.textbbox(**text), fill=colour)
             pen.text(**text, fill="black")
         return drawn
+
+
+def detected(details: np.ndarray) -> np.ndarray:
+    """Return the boxes that the detector gave, N x 6."""
+    boxes = details.reshape(-1, 6)
+    return boxes[boxes[:, 1] >= 0]
+
+
+def true_boxes(clean: np.ndarray) -> np.ndarray | None:
+    """Return the true objects and crowds in a clean picture's details, or None where there are no annotations."""
+    boxes = clean.reshape(-1, 6)
+    return boxes[np.isin(boxes[:, 1], [OBJECT, CROWD])] if _ANNOTATED in boxes[:, 1] else None
+
+
+def matched_scores(details: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """Return, for each object, the highest score of a box that has its class and overlaps it enough; 0 if none does."""
+    boxes = detected(details)
+    matches = (objects[:, :1] == boxes[:, 0]) & (overlaps(objects[:, 2:], boxes[:, 2:]) >= LEAST_OVERLAP)
+    return (matches * boxes[:, 1]).max(axis=1, initial=0)
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -297,15 +338,22 @@ def _corners(found: _Found, options: BoxOptions) -> np.ndarray:
     return np.array(orders[order], np.float64) / (options.box_scale or 1)
 
 
-def _column(label: Any, names: list[str], options: Any) -> int:
+def _column(label: Any, names: list[str], class_names: Sequence[str] = ()) -> int:
     """It adds a name that is new. A number is a place among the user's class names, if there are any."""
     label = int(label) if isinstance(label, float) and label.is_integer() else label
-    if type(label) is int and 0 <= label < len(options.class_names or ()):
-        label = options.class_names[label]
+    if type(label) is int and 0 <= label < len(class_names):
+        label = class_names[label]
     name = "".join(filter(str.isprintable, class_key("object" if label is None else str(label)[:200])))
-    if name not in names:
-        names.append(name)
-    return names.index(name)
+    if name in names:
+        return names.index(name)
+    if _plain(name) and _plain(name) in (alike := [*map(_plain, names)]):  # such as dining_table and dining table
+        return alike.index(_plain(name))
+    names.append(name)
+    return len(names) - 1
+
+
+def _with_names(space: OutputSpace, names: Sequence[str]) -> OutputSpace:
+    return space if len(names) == len(space.vocabulary) else space.changed(vocabulary=tuple(names))
 
 
 def _caption(box: np.ndarray, space: OutputSpace) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from redloop_models.core.criteria import Misclassified
+from redloop_models.core.labelling import TrueObject
 from redloop_models.core.outputs import OutputSpace
 
 
@@ -35,6 +36,10 @@ class TargetType(ABC):
         """Return sentences for the report, from all of a campaign's answers."""
         return []
 
+    def hides_slope(self, row: np.ndarray, space: OutputSpace) -> bool:
+        """Whether this clean answer's scores say nothing of how near it is to another answer."""
+        return False
+
 
 class ParsedType(TargetType):
     """A type that `--output NAME` chooses, and that reads its own replies."""
@@ -57,10 +62,11 @@ class ParsedType(TargetType):
 class RelativeCriterion(Misclassified):
     """Compares an answer with the clean picture's. Class 0 is "unchanged", and every other class is a success."""
 
-    uses_labels = False
+    uses_labels, kinks_when_clean = False, True
     target_type: ClassVar[str]
     option: ClassVar[str]  # that chooses it
     outcomes: ClassVar[tuple[str, ...]]  # the names of the classes
+    holds: ClassVar[str] = "its answer stays near the clean one"  # finishes "An image counts while ..."
     wrong_when_clean: ClassVar[str] = "the clean picture's answer did not repeat"  # why one can be
 
     @abstractmethod
@@ -85,6 +91,12 @@ class RelativeType(ParsedType):
     def fitted(self, details: np.ndarray, shape: Sequence[int]) -> np.ndarray:
         """Return the details as they are stored, once the picture's C x H x W shape is known."""
         return details
+
+    def annotated(
+        self, details: np.ndarray, objects: Sequence[TrueObject], space: OutputSpace
+    ) -> tuple[np.ndarray, OutputSpace]:
+        """Return a clean picture's details as they are stored, and the space, where its true objects are known."""
+        raise UnclearAnswer(f"annotations are for detectors, and the output is {self.name}; leave them out")
 
 
 def details_of(row: np.ndarray, space: OutputSpace) -> np.ndarray:

@@ -58,6 +58,7 @@ class Outcome(IntEnum):
     SEVERAL = 2
     NEGATED = 3
     REFUSED = 4
+    ONE_AFTER_WORDS = 5  # those words may have settled the answer, unseen by its log-probabilities
 
 
 _WORDS = {
@@ -90,6 +91,8 @@ class Text(ParsedType):
         return declared.changed(kind="labels", target_type=self.name)
 
     def read(self, answer: Any, options: TextOptions, space: OutputSpace) -> tuple[np.ndarray, OutputSpace]:
+        while _message(answer) is None and isinstance(answer, dict | list) and len(answer) == 1:
+            (answer,) = answer.values() if isinstance(answer, dict) else answer  # such as [{"generated_text": "cat"}]
         if (message := _message(answer)) is None:
             raise ValueError("the reply has no text; set output_name to its path")
         if space.reading is None and message.tokens:  # the first reply
@@ -99,7 +102,9 @@ class Text(ParsedType):
         if chosen is not None and space.kind == "labels":
             scores[chosen] = 1
         elif chosen is not None:
-            scores = _log_probabilities(message.tokens, chosen, _spellings(space.names, tuple(options.synonyms)))
+            spellings = _spellings(space.names, tuple(options.synonyms))
+            scores, before = _log_probabilities(message.tokens, chosen, spellings)
+            outcome = Outcome.ONE_AFTER_WORDS if _ANSWER_KEY.sub("", before).removeprefix("json") else outcome
         elif space.kind != "labels":
             scores -= np.log(space.classes)
         usage = [each if type(each) is int and 0 <= each < 10**7 else 0 for each in message.usage]
@@ -111,11 +116,19 @@ class Text(ParsedType):
         reading = _WORDS.get(Outcome(outcome)) or space.names[int(row[: space.classes].argmax())]
         return f'{reading}: "{"".join(map(chr, characters))}"'
 
+    def hides_slope(self, row: np.ndarray, space: OutputSpace) -> bool:
+        return bool(details_of(row, space)[0] == Outcome.ONE_AFTER_WORDS)
+
     def summarise(self, rows: Sequence[np.ndarray], space: OutputSpace) -> list[str]:
         details = np.array([details_of(row, space)[:3] for row in rows], np.int64).reshape(-1, 3)
         counts, sentences = Counter(details[:, 0].tolist()), []
         if apart := [f"{counts[outcome]:,} {words}" for outcome, words in _WORDS.items() if counts[outcome]]:
             sentences.append(f"Of {len(rows):,} answers, {', '.join(apart)}. These count as neither right nor fooled.")
+        if late := counts[Outcome.ONE_AFTER_WORDS]:
+            sentences.append(
+                f"In {late:,} of {len(rows):,} answers, other words came before the class. The log-probabilities of "
+                "those cannot show that the model is robust, so ask for one word."
+            )
         if (tokens := details[:, 1:].sum(axis=0)).any():
             sentences.append(f"The answers cost {tokens[0]:,} prompt tokens and {tokens[1]:,} completion tokens.")
         return sentences
@@ -216,8 +229,11 @@ def _any_of(spellings: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(rf"(?<!{letter})({choices})(?:(?<=\w\w\w)e?s)?(?!{letter})")
 
 
-def _log_probabilities(tokens: list[dict[str, Any]], chosen: int, spellings: dict[str, int]) -> np.ndarray:
-    """At the token where the answer's word begins, each class gets its likeliest alternative. The text has the say."""
+def _log_probabilities(tokens: list[dict[str, Any]], chosen: int, spellings: dict[str, int]) -> tuple[np.ndarray, str]:
+    """Return the classes' scores at the token where the answer's word begins, and the letters before that token.
+
+    Each class gets its likeliest alternative there. The class that the text names always comes first.
+    """
     words = {_letters(spelling): column for spelling, column in spellings.items()}
     scores, texts = np.full(max(words.values()) + 1, np.nan), [_letters(str(each.get("token"))) for each in tokens]
     own = tuple(word for word, column in words.items() if column == chosen)
@@ -233,7 +249,8 @@ def _log_probabilities(tokens: list[dict[str, Any]], chosen: int, spellings: dic
     # A class that is not listed is less likely than all that are, and than what they leave over.
     rest = np.log(max(-np.expm1(scores[chosen]), 1e-13))
     scores = np.where(np.isnan(scores), min([rest, *(value for _, value in listed)]) if listed else _UNSURE, scores)
-    return np.where(np.arange(len(scores)) == chosen, scores, np.minimum(scores, scores[chosen] - 0.01))
+    scores = np.where(np.arange(len(scores)) == chosen, scores, np.minimum(scores, scores[chosen] - 0.01))
+    return scores, "".join(texts[:start])
 
 
 def _letters(text: str) -> str:

@@ -1,17 +1,21 @@
 """All that a campaign has seen, as the validity checks read it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from redloop_models.core.consistency import TargetConsistency
+from redloop_models.core.criteria import Criterion
 from redloop_models.core.image_state import ImageState
 from redloop_models.core.observations import Purpose
+from redloop_models.core.outputs import OutputSpace
 from redloop_models.core.slopes import pooled_slopes, squared_slopes
+from redloop_models.core.target_types import RelativeCriterion, details_of, type_of
 from redloop_models.core.threat_models import Distance, ThreatModel, within
 
 _ANSWER = np.dtype(
@@ -42,7 +46,9 @@ class Evidence:
     methods: Sequence[str]  # that crafted its candidates
     searches: bool  # False for a replay
     white_box: bool  # it was meant to use the model's weights
-    peaks_when_clean: bool = False  # the margin is a distance from the clean answer
+    criterion: Criterion
+    space: OutputSpace | None
+    clean_rows: Mapping[int, np.ndarray]  # as they are stored, by image. Class scores need none
 
     def unbroken(self, radius: float | None) -> np.ndarray:
         """The images that are right when clean, and got no wrong answer within the radius that still stands."""
@@ -122,7 +128,18 @@ class Evidence:
     def saturated(self) -> np.ndarray:
         """The images whose clean scores say no more than a label: several share them, and no answer was surer."""
         is_surest = self.clean_margins <= self.answers["margin"].min(initial=0) * (1 - 1e-6)
-        return self.consistency.labels_only | (is_surest & (is_surest.sum() > 1) & (not self.peaks_when_clean))
+        is_shared = is_surest & (is_surest.sum() > 1) & (not self.criterion.peaks_when_clean)
+        return self.consistency.labels_only | is_shared
+
+    @cached_property
+    def told_apart(self) -> float:
+        """The share of images for which the next image's answer would be a success, if the criterion compares two."""
+        rows, criterion, space = list(self.clean_rows.values()), self.criterion, self.space
+        if space is None or not isinstance(criterion, RelativeCriterion) or len(rows) < 2:
+            return 0
+        details = [details_of(row, space) for row in rows]
+        scores = [criterion.compare(other, own, space) for own, other in pairwise(details)]
+        return sum(changed > unchanged for unchanged, changed, *_ in scores) / len(scores)
 
     @cached_property
     def estimates(self) -> np.ndarray:
@@ -137,11 +154,13 @@ class Evidence:
             probes = larger
         squares = [np.zeros((0, 2))] * len(self.states)
         is_visible = (self.count(self.moved > 0) > 0) & ~self.saturated
+        for image, row in self.clean_rows.items():
+            is_visible[image] &= not (self.space and type_of(self.space).hides_slope(row, self.space))
         for image in np.unique(probes["image"][is_visible[probes["image"]]]).tolist():
             own = probes[probes["image"] == image]
             margins, clean = own["margin"], self.clean_margins[image]
-            if self.peaks_when_clean:  # both of a pair rise, by the Jacobian's Frobenius norm, which bounds any slope
-                margins = clean + np.sign(own["parameter"]) * (margins - clean)
+            if self.criterion.kinks_when_clean:  # both of a pair may rise, by a norm that bounds any slope
+                margins = clean + np.sign(own["parameter"]) * np.abs(margins - clean)
             squares[image] = squared_slopes(own["parameter"], margins, noise=noise)
         seen = np.array([len(each) > 0 for each in squares])
         if seen.sum() < len(np.unique(probes["image"])) / 2:  # the few that show say nothing of the rest

@@ -12,19 +12,28 @@ _FEWEST_CHANGES = 2
 
 
 class TellsImagesApart(ValidityCheck):
-    """Nearly all images get one class, with much the same scores, and changes seldom get another."""
+    """Nearly all images get one class, with much the same scores, and changes seldom get another.
+
+    Embeddings and boxes are alike if one image's answer would pass for another's.
+    """
 
     name = "tells-images-apart"
 
     def doubts(self, evidence: Evidence, radius: float | None) -> bool:
         classes = Counter(state.clean.answer.prediction for state in evidence.states if state.clean)
-        if not classes or evidence.peaks_when_clean or max(classes.values()) < _NEARLY_ALL * classes.total():
+        if not classes or evidence.told_apart > _SOME or max(classes.values()) < _NEARLY_ALL * classes.total():
             return False
         low, middle, high = np.nanquantile(evidence.clean_margins, [0.25, 0.5, 0.75])
         is_alike = high - low <= max(_SOME * abs(middle), 3 * evidence.consistency.noise)
         return bool(is_alike and np.isfinite(evidence.broken_at).sum() <= _SOME * classes.total())
 
     def explain(self, evidence: Evidence, doubted: np.ndarray, radius: float | None) -> tuple[str, str]:
+        if evidence.criterion.peaks_when_clean:
+            return (
+                "even different images count as alike, so it shows nothing that changed ones do",
+                "check the layout, range and normalisation that the target takes, raise the similarity, "
+                "and include images that differ",
+            )
         return (
             "the target gives nearly every picture the same answer, changed or not",
             "check the layout, range and normalisation that it takes, and include images of several classes",

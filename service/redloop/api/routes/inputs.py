@@ -19,8 +19,8 @@ from redloop.schemas.inputs import (
     DatasetView,
     NewDataset,
     NewSurrogate,
-    Reading,
     SurrogateView,
+    UploadReading,
 )
 from redloop.schemas.service import Page
 from redloop.store import find
@@ -47,7 +47,7 @@ def upload_dataset(new: Annotated[NewDataset, Query()], file: Upload, store: The
 
 
 @router.post("/datasets/{dataset_id}/again", status_code=202, dependencies=OPERATOR)
-def read_dataset_again(dataset_id: PathId, reading: Reading, store: TheStore, by: Actor) -> DatasetView:
+def read_dataset_again(dataset_id: PathId, reading: UploadReading, store: TheStore, by: Actor) -> DatasetView:
     """A new data set from the same upload, with other settings. It replaces one that could not be read."""
     return get_dataset(datasets.read_again(store, dataset_id, reading, by), store)
 

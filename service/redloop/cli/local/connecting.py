@@ -92,8 +92,7 @@ def local_target(given: Flags, *, key: str | None, port: int = 0) -> Iterator[Co
         served = spec.model_dump(exclude=_PIXELS) | {"url": url, "protocol": "competition", "task": "local"}
         if len(model.class_names) > 1 and spec.declared_space is None:
             served["class_names"] = model.class_names
-        if model.multi_label and spec.output is None:
-            served["output"] = "tags"
+        served["output"] = spec.output or model.output
         target = NewTarget(**served | {"submit": False}, name=name, key=key)
         answers = partial(_answers, model, target)
         white_box = _no_white_box if model.network is None else partial(white_box_choice, source, spec, answers)

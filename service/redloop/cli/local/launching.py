@@ -33,6 +33,7 @@ from redloop.store.events import COMMAND_LINE
 from redloop.store.tables import Campaign, Dataset, Target
 from redloop_models.core.outputs import Answers, OutputSpace
 from redloop_models.core.pictures import Picture, to_levels
+from redloop_models.core.target_types import RelativeCriterion
 from redloop_models.images import ImageSet
 from redloop_models.images.image_set import Selection, SpooledImages
 
@@ -51,6 +52,16 @@ def surrogates_for(
     return choose_surrogates(spec.surrogates, Counter(images.shapes).most_common(1)[0][0], here=here)
 
 
+def replay_target(saved: Archive, given: Flags) -> Flags:
+    """Return the target's settings for a replay, which submits nothing, and reads the saved type of answer."""
+    criterion = saved.manifest.options.criterion
+    return (
+        {"submit": False}
+        | ({"output": criterion.target_type} if isinstance(criterion, RelativeCriterion) else {})
+        | given
+    )
+
+
 def replay_spec(saved: Archive, results: Path, connection: Connection, given: Flags) -> RunSpec:
     options = replays.replay_options(
         saved.manifest, eight_bit_target=connection.eight_bit or connection.target.eight_bit
@@ -65,7 +76,7 @@ def saved_images(saved: Archive) -> ImageSet:
     return ImageSet(
         pixels=SpooledImages(map(to_levels, originals), count) if manifest.from_pictures else np.stack([*originals]),
         **{name: value for name, value in manifest.catalogue if name != "shapes"},
-        selection=Selection(**manifest.details.model_dump(exclude={"classes"})),
+        selection=Selection(**manifest.details.model_dump(exclude={"classes", "objects"})),
         from_pictures=manifest.from_pictures,
         notes=manifest.notes,
     )

@@ -41,7 +41,7 @@ def replay(
     The target's key, if it needs one, is read from REDLOOP_TARGET_KEY.
     """
     settings, given = Settings(), target_settings({}, target)
-    with closing(Archive.at(results)) as saved, connect(settings, {"submit": False} | given) as connection:
+    with closing(Archive.at(results)) as saved, connect(settings, launching.replay_target(saved, given)) as connection:
         spec = launching.replay_spec(saved, results, connection, options | {"out": out})
         launching.clear_out(spec)
         run_campaign(settings, spec, launching.saved_images(saved), connection)

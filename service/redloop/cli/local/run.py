@@ -51,7 +51,7 @@ def run(source: Source, options: Flags, target: Flags) -> None:
     settings, spec = Settings(), run_spec(source, options, target)
     launching.clear_out(spec)
     with connect(settings, spec.target) as connection:
-        run_campaign(settings, spec, reading.images_at(spec.images, spec), connection)
+        run_campaign(settings, spec, reading.images_at(spec.images, spec, spec.annotations), connection)
 
 
 def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection: Connection) -> None:

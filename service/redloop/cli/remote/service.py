@@ -11,7 +11,7 @@ from redloop.cli.flags import Flags, flags_from
 from redloop.cli.reading import require_writable
 from redloop.cli.remote.connection import AsJson, Limit, group, print_rows, server
 from redloop.resources import tokens
-from redloop.schemas.inputs import Reading
+from redloop.schemas.inputs import UploadReading
 from redloop.schemas.jobs import REQUEST
 from redloop.schemas.service import NewToken
 from redloop.schemas.states import JobState, Role
@@ -26,12 +26,12 @@ token = group("Who may use a server.")
 
 
 @dataset.command()
-@flags_from(Reading, into="reading")
+@flags_from(UploadReading, into="reading")
 def upload(
     images: Annotated[Path, typer.Argument(exists=True, help="A .pt, .npz, folder or zip")], reading: Flags
 ) -> None:
     """Upload images and wait until a worker has read them. Prints the data set's id."""
-    uploaded = server().upload_dataset(images, **Reading.model_validate(reading).model_dump())
+    uploaded = server().upload_dataset(images, **UploadReading.model_validate(reading).model_dump())
     for note in uploaded.notes:
         typer.echo(note, err=True)
     print(uploaded.id)

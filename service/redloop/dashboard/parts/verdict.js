@@ -16,6 +16,9 @@ const robustStat = (each) =>
     each.floor !== null && `; white box ${percent(each.floor)}`,
   );
 
+const detectionStat = ({ label, radius, map, recall }) =>
+  stat(`mAP ${label}`, `${radius === 0 ? "" : "≤ "}${percent(map)}`, `Recall: ${percent(recall)}`);
+
 const failedCheck = ({ name, problem, advice }) =>
   h(
     "li",
@@ -46,12 +49,14 @@ export function verdictOf(campaign, ...actions) {
       ),
       findings(verdict),
       h("small.muted", inWords(caveat), verdict.white_box && ` ${verdict.white_box.remark}`),
+      verdict.detections?.remark && h("small.muted", verdict.detections.remark),
       actions.some(Boolean) && h("div.actions", actions),
     ),
     h(
       "dl.stats",
       stat("Clean accuracy", percent(clean.accuracy), interval(clean)),
       robust.map(robustStat),
+      verdict.detections?.qualities.map(detectionStat),
       median && !isRejected(campaign) && stat(`Median change${withinText(campaign)}`, ...size(median)),
       estimate && stat("White-box distance, by the slope", ...size(estimate, "≈ ")),
     ),
