@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torchvision.transforms.v2.functional import gaussian_blur
 
 from redloop_models.backbones.framed import FramedNetwork
 from redloop_models.backbones.framing import Framing, usual_framing
@@ -20,6 +21,9 @@ from redloop_models.strategies.transfer.members import Member
 _JITTER = 0.08  # of a side
 _PATCHED_WEIGHT, _KIN_WEIGHT = 0.7, 2.0
 _KIN_NOISE = 0.004  # hides the finest details of a backbone's gradient, which tuning does not keep
+# A long change must look like something, so it gets gradients that hold at any scale and for a whole kind of class.
+_FINE, _COARSE = 0.005, 0.02  # lengths, between which these three set in
+_BLUR, _LEAST_ZOOM, _TEMPERATURE = 1.8, 0.6, 3.0
 
 Loss = Callable[..., Tensor]
 """From a member's output and a `temperature` to the margin, as with `MarginLoss`."""
@@ -33,11 +37,12 @@ def sum_gradients(
     generator: np.random.Generator,
     framing: Framing | None = None,
     shape: Sequence[int] = (),
+    coarse: float = 0,
 ) -> list[Tensor]:
     """Return each family's sum of unit gradients. A pass takes one from each group, whose members take turns.
 
     `point` gives the picture at which to take the next gradient, from the sum so far. `framing` is the target's,
-    if it is known, and `shape` is then the original's.
+    if it is known, and `shape` is then the original's. `coarse` is the `coarseness` of the change.
     """
     sums: dict[int, Tensor] = {}
     for turn, group in product(passes, dict.fromkeys(member.group for member in members)):
@@ -45,16 +50,22 @@ def sum_gradients(
         member = members[place := places[turn % len(places)]]
         picture = point(torch.stack([*sums.values()]).sum(0) if sums else None).detach()
         kept = _kept_share(picture, framing, shape, whole=(turn // 2 + turn + place) % 2 == 0)
-        view = _random_view(picture, kept, 0 if member.patched else _JITTER, generator)
+        view = _random_view(picture, kept, 0 if member.patched else _JITTER, coarse, generator)
         if member.kin and framing is not None:
             picture = picture + _KIN_NOISE * torch.from_numpy(generator.standard_normal(picture.shape, np.float32))
             view = partial(framing.view, size=FramedNetwork(member.surrogate, framing).size, shape=shape)
         with torch.enable_grad():
-            margin = losses[place](member_logits(member, view(picture.requires_grad_())), temperature=1)
-            gradient = unit(torch.autograd.grad(margin, picture)[0].nan_to_num(0, 0, 0))
+            logits = member_logits(member, view(picture.requires_grad_())) / _TEMPERATURE**coarse
+            gradient = torch.autograd.grad(losses[place](logits, temperature=1), picture)[0].nan_to_num(0, 0, 0)
+        gradient = unit(gaussian_blur(gradient, [9, 9], [_BLUR * coarse] * 2) if coarse else gradient)
         weight = _KIN_WEIGHT if member.kin else _PATCHED_WEIGHT if member.patched else 1
         sums[member.family] = weight * gradient + sums.get(member.family, 0)
     return [sums[family] for family in sorted(sums)]
+
+
+def coarseness(length: float) -> float:
+    """Return 0 for a change that only the finest gradients can make short enough, and up to 1 for a long one."""
+    return float(np.interp(np.log(length), np.log([_FINE, _COARSE]), [0, 1]))
 
 
 def member_logits(member: Member, picture: Tensor) -> Tensor:
@@ -72,12 +83,16 @@ def _kept_share(picture: Tensor, framing: Framing | None, shape: Sequence[int], 
 
 
 def _random_view(
-    picture: Tensor, kept: np.ndarray, jitter: float, generator: np.random.Generator
+    picture: Tensor, kept: np.ndarray, jitter: float, coarse: float, generator: np.random.Generator
 ) -> Callable[[Tensor], Tensor]:
     """Draw a view of that share of the picture, zoomed and shifted a little."""
     sides = np.array(picture.shape[1:])
     box = kept * sides * (1 + generator.uniform(-1.5, 1) * jitter)
-    start = (sides - box) / 2 + generator.uniform(-0.5, 0.5, 2) * jitter * box
+    slack = jitter * box
+    if generator.random() < coarse:
+        cut = box * generator.uniform(0, 1 - _LEAST_ZOOM)
+        box, slack = box - cut, slack + cut
+    start = (sides - box) / 2 + generator.uniform(-0.5, 0.5, 2) * slack
     (top, left), (bottom, right) = (
         start.round().astype(int).tolist(),
         (sides - start - box).round().astype(int).tolist(),

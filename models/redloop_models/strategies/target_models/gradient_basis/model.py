@@ -28,7 +28,7 @@ from redloop_models.strategies.target_models.gradient_basis.search import (
     leading_row,
 )
 from redloop_models.strategies.transfer.class_mapping import ClassMapping
-from redloop_models.strategies.transfer.gradients import sum_gradients
+from redloop_models.strategies.transfer.gradients import coarseness, sum_gradients
 from redloop_models.strategies.transfer.members import Member, default_members
 from redloop_models.surrogates import Surrogate
 
@@ -128,6 +128,7 @@ class GradientBasis(TargetModel):
         effort = self.settings.effort * np.clip(
             allowance.seconds / allowance.width / _SECONDS_AN_ANSWER, 1, _MOST_PATIENCE
         )
+        effort *= 1 + self._coarse(image)  # a long change takes more steps to shape, and weighs more in the mean
         rate = effort * _PASSES_AN_ANSWER * (1 if has_bfloat16(self.settings.device) else _WITHOUT_BFLOAT16)
         passes = min(int(rate * (answers + min(share + 1, 8)) - spent), math.ceil(effort * _STAGE_PASSES))
         # Near the end it cannot wait, since a longer step in an old direction soon gains nothing.
@@ -193,7 +194,12 @@ class GradientBasis(TargetModel):
         generator: np.random.Generator,
     ) -> list[Tensor]:
         losses, shape = self._mapping.losses(image, lead, generator), self.history.task.shapes[image]
-        return sum_gradients(self._members, losses, point, passes, generator, self._framing, shape)
+        return sum_gradients(self._members, losses, point, passes, generator, self._framing, shape, self._coarse(image))
+
+    def _coarse(self, image: int) -> float:
+        history = self.history
+        length = history.rows["norm"][leading_row(history, image)] / history.diagonals[image]
+        return coarseness(max(length * (1 if best_rows(history, image) >= 0 else _AHEAD), 1e-9))
 
     def _records(self, state: State) -> np.ndarray:
         return state["stages"].numpy().copy() if "stages" in state else np.zeros((len(self.history.open), 5), np.int64)

@@ -15,6 +15,7 @@ from redloop_models.strategies.line_search import best_rows
 from redloop_models.strategies.target_models.gradient_basis.basis import Basis, sketch
 from redloop_models.strategies.target_models.gradient_basis.canvas import Canvas
 from redloop_models.strategies.target_models.gradient_basis.process import MarginProcess, Outcomes
+from redloop_models.strategies.transfer.gradients import coarseness
 
 _FIRST = 0.003  # the length of the first change, which is about right for an ordinary classifier
 _PROBE = {"l2": 0.2, "linf": 0.4}  # of the change's length
@@ -115,7 +116,7 @@ class ImageSearch:
             least = 1.8 if history.labels_only or not self._replies.exact[-1] else 1.15
             # An image with no example counts as 1, so its last tries had better be too long than too short.
             shortest = max(lead * least * math.sqrt(haste), _LAST_TRY / 6 ** min(turns - 1, 9) * (not self._fooled))
-            return shortest, max(lead * 2.5 * haste, shortest)
+            return shortest, max(lead * (2.5 - coarseness(lead)) * haste, shortest)
         if history.noisy:  # the lead may be luck
             return 0.5 * lead, 1.5 * lead
         if counts_levels(history) and history.task.medium.jpeg_quality is None:
