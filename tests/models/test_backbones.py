@@ -246,8 +246,9 @@ def test_a_timm_network_without_classes_is_a_bare_backbone():
 
 
 def test_a_broad_name_covers_the_classes_that_it_means():
-    meanings = Meanings(imagenet.names())
-    dogs = np.array(meanings.covered_by("Dogs"))
-    assert len(dogs) > 50
-    assert ((dogs >= 151) & (dogs <= 275)).mean() > 0.9
-    assert meanings.covered_by("not_dog") == meanings.covered_by("other") == []
+    names = ["other animal", "Dogs", "not_dog", "other", "vehicles"]
+    animals, dogs, negated, others, vehicles = Meanings(imagenet.names()).share_out(names)
+    assert dogs == list(range(151, 269))
+    assert sorted(animals + dogs) == list(range(398))
+    assert negated == others == []
+    assert imagenet.find("snowmobile")[0] in vehicles

@@ -22,7 +22,7 @@ _LARGEST_SIDE = 378
 _VOTES = 4  # clean pictures that must bear out a match of names
 _AGREEMENT = 0.45
 _FEATURE_RIDGE = 0.1
-_MOST_NAMES, _NAME_WEIGHT = 100, 1.5  # a class's name counts for about two pictures
+_NAME_WEIGHT = 1.5  # a class's name counts for about two pictures
 _TRANSFER = 0.5  # of a change that the surrogates see in their own example, the share that the target is taken to see
 
 
@@ -45,7 +45,7 @@ class ClassMapping:
 
     @property
     def matched(self) -> list[bool]:
-        """For each member, whether its classes are the target's, as far as their names match."""
+        """For each member, whether its classes are the target's, as far as their names match or cover them."""
         return (self._votes[:, 1] > _AGREEMENT * self._votes[:, 0]).tolist()
 
     def verify(self, images: Sequence[int]) -> None:
@@ -67,17 +67,16 @@ class ClassMapping:
         if row == self._clean(row) and history.space is not None and history.space.classes > 1:
             prediction = int(filled(history.logits([row])).argmax())
             for votes, classes, own in zip(self._votes, self._classes, logits, strict=True):
-                if matching := classes.matching(history.space, prediction):
-                    votes += torch.tensor([1, bool(set(matching) & set(classes.leading(own).tolist()))])
+                if matching := self._matching(classes, prediction):
+                    votes += torch.tensor([1, classes.sees(own, matching)])
 
     def losses(self, image: int, row: int, generator: np.random.Generator) -> list[Loss]:
         """Return, for each member, the loss that stands for the criterion, against the rival in `row`."""
         sides, losses = self._sides(image, row), list[Loss]()
         for place, (classes, matched) in enumerate(zip(self._classes, self.matched, strict=True)):
             rising, falling = ([] if side is None else self._matching(classes, side) for side in sides)
-            reference = rising if sides[0] == self._column(self._history.references[image]) else falling
             is_bare = isinstance(self._members[place].surrogate, BareBackbone)
-            if matched and not is_bare and (reference or (None in sides and rising + falling)) and rising != falling:
+            if matched and not is_bare and rising != falling:
                 losses.append(classes.named_loss(rising, falling))
                 continue
             self.observe(self._history.rows_of(image)[0])
@@ -92,7 +91,7 @@ class ClassMapping:
 
     def _matching(self, classes: SurrogateClasses, column: int) -> list[int]:
         assert self._history.space is not None
-        return classes.matching(self._history.space, column)
+        return classes.matching(self._history.space, column) or classes.meant(self._history.space, column)
 
     def _sides(self, image: int, row: int) -> list[int | None]:
         """Return the target's class that must rise, and the one that must fall; None for any other class."""
@@ -133,8 +132,8 @@ class ClassMapping:
         """Return what each of the target's class names means, and the margin of a typical picture of it."""
         history, space = self._history, self._history.space
         assert space is not None
-        named = {column: classes.embed_name(name) for column, name in enumerate(space.names[:_MOST_NAMES])}
-        embeddings = {column: each for column, each in named.items() if each is not None}
+        meant = {column: classes.meant(space, column) for column in range(len(space.names))}
+        embeddings = {column: classes.centre_of(each) for column, each in meant.items() if each}
         if not embeddings:
             return torch.zeros(0, EMBEDDING_SIZE), torch.zeros(0)
         # A typical answer for a class is the image's own, with that class in the first place.

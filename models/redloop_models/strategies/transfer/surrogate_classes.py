@@ -12,7 +12,7 @@ from redloop_models.core import imagenet
 from redloop_models.core.class_names import ClassFinder
 from redloop_models.core.outputs import OutputSpace
 from redloop_models.solvers import MarginLoss
-from redloop_models.strategies.transfer.meanings import Meanings
+from redloop_models.strategies.transfer.meanings import KINDS, Meanings
 from redloop_models.strategies.transfer.ridge import ridge
 from redloop_models.surrogates import Surrogate
 
@@ -21,6 +21,8 @@ _NUMBERED = re.compile(r"(?:label|class)?[_ ]?(\d{1,6})", re.IGNORECASE)
 _LEFT_OUT = -1e4
 _SHARPNESS = 4.0
 _RIDGE = 0.1
+_MOST_NAMES = 100
+_KIND_WEIGHT = 0.7
 
 
 class SurrogateClasses:
@@ -29,6 +31,7 @@ class SurrogateClasses:
     def __init__(self, surrogate: Surrogate) -> None:
         self.size, self._head = surrogate.classes, surrogate.head.weight
         self._names, self._finder = surrogate.class_names, ClassFinder(surrogate.class_names)
+        self._shares: dict[tuple[str, ...], list[list[int]]] = {}
 
     def matching(self, space: OutputSpace, column: int) -> list[int]:
         """Return those with the name of one of the target's classes, or else with its number."""
@@ -41,18 +44,24 @@ class SurrogateClasses:
         numbered = (space.complete or not name) and extra <= (self.size == imagenet.CLASSES)
         return [column - max(extra, 0)] if numbered and max(extra, 0) <= column < space.classes else []
 
-    def leading(self, logits: Tensor) -> Tensor:
-        """Return the few classes that it finds likeliest."""
-        return logits.topk(min(max(self.size // 50, 1), 20)).indices
+    def meant(self, space: OutputSpace, column: int) -> list[int]:
+        """Return those that the name of one of the target's classes covers, as `bird` covers `robin`."""
+        names = tuple(space.names[:_MOST_NAMES])
+        if names not in self._shares:
+            self._shares = {names: self._meanings.share_out(names)}
+        return self._shares[names][column] if column < len(names) else []
+
+    def sees(self, logits: Tensor, classes: list[int]) -> bool:
+        """Whether one of these classes is among the likeliest. The more they are, the higher one must stand."""
+        leading = logits.topk(min(max(self.size // 50 // len(classes), 1), 20)).indices
+        return bool(set(classes) & set(leading.tolist()))
 
     def embed(self, logits: Tensor) -> Tensor:
         """Map what it sees in a picture to a point among its classes."""
         return normalize((logits * 3 / logits.std().clamp(min=1e-6).nan_to_num(1)).softmax(0) @ self._places, dim=0)
 
-    def embed_name(self, name: str) -> Tensor | None:
-        """Return the point among its classes that a name means, if any of them has that meaning."""
-        covered = self._meanings.covered_by(name)
-        return normalize(self._places[covered].sum(0), dim=0) if covered else None
+    def centre_of(self, classes: list[int]) -> Tensor:
+        return normalize(self._places[classes].sum(0), dim=0)
 
     def named_loss(self, rising: list[int], falling: list[int]) -> MarginLoss:
         """Return the loss between two lists of classes. An empty list stands for all that the other lacks."""
@@ -75,11 +84,13 @@ class SurrogateClasses:
 
     @cached_property
     def _places(self) -> Tensor:
-        """Classes x EMBEDDING_SIZE, from the head's principal components. Classes that look alike lie close."""
+        """Classes x EMBEDDING_SIZE, from the head's principal components and the kinds, so like classes lie close."""
         head = self._head.detach().float().cpu().nan_to_num(0, 0, 0)
-        head = normalize(head - head.mean(0))
+        head, width = normalize(head - head.mean(0)), EMBEDDING_SIZE - KINDS * bool(self._meanings.kinds)
         variances, components = torch.linalg.eigh(head.T @ head if len(head) > head.shape[1] else head @ head.T)
-        variances, components = variances[-EMBEDDING_SIZE:].clamp(min=0), components[:, -EMBEDDING_SIZE:]
+        variances, components = variances[-width:].clamp(min=0), components[:, -width:]
         places = head @ components if len(head) > head.shape[1] else components * variances.sqrt()
         # Broad likeness, such as being an animal, counts for more than fine.
-        return pad(normalize(places * variances.sqrt()), [0, EMBEDDING_SIZE - places.shape[1]])
+        places = pad(normalize(places * variances.sqrt()), [0, EMBEDDING_SIZE - places.shape[1]])
+        places[[*self._meanings.kinds], [width + kind for kind in self._meanings.kinds.values()]] = _KIND_WEIGHT
+        return normalize(places)

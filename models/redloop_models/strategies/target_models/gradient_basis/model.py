@@ -54,6 +54,7 @@ class GradientBasis(TargetModel):
 
     method = "photo search"
     matches_classes: ClassVar[bool] = True  # the target has classes, to which the surrogates' are tied
+    search: ClassVar[type[ImageSearch]] = ImageSearch
     _mapping: ClassMapping
 
     def __init__(
@@ -107,7 +108,7 @@ class GradientBasis(TargetModel):
             progress(done / len(images))
             canvas = self._canvas(image)
             if image not in proposals:
-                search = ImageSearch(
+                search = self.search(
                     history, image, canvas, self._stage(image, canvas, plan.state["stages"][image].numpy())
                 )
                 proposals[image] = search.propose(
@@ -160,7 +161,7 @@ class GradientBasis(TargetModel):
             length *= 1 if fooled else _AHEAD
             # A fit that has long found nothing has gone astray, and the search returns to its best example.
             if last is not None and lead in history.rows_of(image)[-_ASTRAY:]:
-                gradient = ImageSearch(history, image, canvas, last).gradient
+                gradient = self.search(history, image, canvas, last).gradient
                 # A blend with another picture lies outside the last basis.
                 found = gradient if (unit(gradient) * unit(found)).sum() > 0.2 else found
         fresh = math.sqrt(passes / max(before, 1))  # the weight of the new gradients, against the old
