@@ -1,11 +1,11 @@
-"""How small a change fools a detector or an embedding, beside plain baselines.
+"""How small a change fools a detector, an embedding or a vision-language model, beside plain baselines.
 
 python benchmarks/target_types.py boxes PHOTOS --url http://127.0.0.1:8920/corners
 python benchmarks/target_types.py embedding PHOTOS --model facebook/dinov2-small
+python benchmarks/target_types.py text PHOTOS --url http://127.0.0.1:8000/v1/chat/completions --model NAME
 """
 
 import argparse
-import io
 import json
 import os
 import time
@@ -19,14 +19,15 @@ import torch
 from PIL import Image
 from torch.nn.functional import interpolate, normalize
 
-from redloop.protocols import read_reply
+from peers.detectors import PEERS, Ledger
+from redloop.protocols import query_request, read_reply
 from redloop.schemas.targets import TargetSpec
 from redloop_models.backbones.checkpoints import load_checkpoint
 from redloop_models.core.allowance import Allowance
 from redloop_models.core.history import History, Task
 from redloop_models.core.local import LocalCampaign
 from redloop_models.core.outputs import Answers
-from redloop_models.core.pictures import Medium
+from redloop_models.core.pictures import Medium, Picture
 from redloop_models.core.random_search import RandomSearch
 from redloop_models.core.target_types import CriterionOptions, compared
 from redloop_models.core.threat_models import DISTANCES
@@ -39,14 +40,14 @@ STRATEGIES: dict[str, Callable[..., Any]] = {"default": Learned, "margins-only":
 Ask = Callable[[np.ndarray], bytes]
 
 
-def detector(url: str) -> Ask:
+def remote(spec: TargetSpec) -> Ask:
     key = os.environ.get("REDLOOP_TARGET_KEY")
-    client = httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=120, trust_env=False)
+    client = httpx.Client(trust_env=False, timeout=600)
 
     def ask(pixels: np.ndarray) -> bytes:
-        picture = Image.fromarray(np.rint(255 * pixels).astype(np.uint8).transpose(1, 2, 0))
-        picture.save(file := io.BytesIO(), "PNG", compress_level=1)
-        return client.post(url, files={"file": ("photo.png", file.getvalue())}).raise_for_status().content
+        request = query_request(spec, [Picture(pixels)], [0])
+        request.headers.update({"Authorization": f"Bearer {key}"} if key else {})
+        return client.send(request).raise_for_status().content
 
     return ask
 
@@ -94,12 +95,26 @@ def run(strategy: Any, task: Task, photos: list[np.ndarray], answers: int, read:
     return campaign.history
 
 
+def run_peer(name: str, clean: History, answers: int, read: Callable[..., Answers], seed: int) -> np.ndarray:
+    def distance(image: int) -> float:
+        def margin(pixels: np.ndarray) -> float:
+            row, criterion = {image: clean.stored(clean.rows_of(image)[0])}, clean.task.criterion
+            return float(compared(read(pixels, clean.space), criterion, [image], [pixels.shape], row).logits[0, 1])
+
+        PEERS[name](ledger := Ledger(clean, image, margin, answers), np.random.default_rng([seed, image]))
+        return ledger.best
+
+    return np.array([distance(image) for image in range(len(clean.states))])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("output", choices=["boxes", "embedding"])
+    parser.add_argument("output", choices=["boxes", "embedding", "text"])
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--url", help="of a detector that takes an upload")
+    parser.add_argument("--url", help="of a detector that takes an upload, or of a chat server")
     parser.add_argument("--model", default="facebook/dinov2-small")
+    parser.add_argument("--prompt", default="Is this a cat or a dog? Answer in one word.")
+    parser.add_argument("--class-names", nargs="+", default=["cat", "dog"])
     parser.add_argument("--surrogate", action="append", default=[], help="in place of the defaults")
     parser.add_argument("--count", type=int, default=6, help="of the photos that the target is right on, by name")
     parser.add_argument("--skip", type=int, default=0, help="so many photos first")
@@ -107,13 +122,18 @@ def main() -> None:
     parser.add_argument("--object-goal", default="surest")
     parser.add_argument("--norm", default="l2", choices=DISTANCES)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--attacks", nargs="+", default=list(STRATEGIES), choices=[*STRATEGIES, "floor"])
+    parser.add_argument("--attacks", nargs="+", default=list(STRATEGIES), choices=[*STRATEGIES, *PEERS, "floor"])
     args = parser.parse_args()
 
-    ask = detector(args.url) if args.output == "boxes" else Embedder(args.model)
-    goal = {"confidence": 0.5, "object_goal": args.object_goal} if args.output == "boxes" else {"similarity": 0.8}
-    criterion = CriterionOptions.model_validate(goal).criterion
-    spec, in_target = TargetSpec(url="http://127.0.0.1", protocol="raw", output=args.output), 0.0
+    chat = {"model": args.model, "prompt": args.prompt, "class_names": args.class_names, "max_tokens": 5}
+    settings, goal = {
+        "boxes": ({"protocol": "upload"}, {"confidence": 0.5, "object_goal": args.object_goal}),
+        "embedding": ({"protocol": "raw"}, {"similarity": 0.8}),
+        "text": ({"protocol": "chat", **chat}, {}),
+    }[args.output]
+    spec = TargetSpec(url=args.url or "http://127.0.0.1", output=args.output, **settings)
+    ask = Embedder(args.model) if args.output == "embedding" else remote(spec)
+    criterion, in_target = CriterionOptions.model_validate(goal).criterion, 0.0
 
     def read(pixels: np.ndarray, known: Any = None) -> Answers:
         nonlocal in_target
@@ -122,9 +142,10 @@ def main() -> None:
         return answers
 
     def attackable() -> Iterator[np.ndarray]:
-        for file in sorted(args.photos.iterdir())[args.skip :]:
+        for file in sorted(args.photos.rglob("*.jpg"))[args.skip :]:
             pixels = (np.asarray(Image.open(file).convert("RGB"), np.float32) / 255).transpose(2, 0, 1).copy()
-            if np.nanargmax(compared(read(pixels), criterion, [0], [pixels.shape], {}).logits) == 0:
+            scores = compared(read(pixels), criterion, [0], [pixels.shape], {}).logits
+            if np.ptp(scores) > 0 if args.output == "text" else np.nanargmax(scores) == 0:
                 yield pixels
 
     photos = [pixels for _, pixels in zip(range(args.count), attackable(), strict=False)]
@@ -135,15 +156,14 @@ def main() -> None:
         start, in_target = time.process_time(), 0.0
         if name == "floor" and isinstance(ask, Embedder):
             distances = np.array([ask.floor(each, 0.8) for each in photos])
+        elif name in PEERS:
+            distances = run_peer(name, run(RandomSearch(), task, photos, 1, read), args.answers, read, args.seed)
         else:
-            distances = run(
-                STRATEGIES[name](seed=args.seed, surrogates=surrogates), task, photos, args.answers, read
-            ).distances
+            strategy = STRATEGIES[name](seed=args.seed, surrogates=surrogates)
+            distances = run(strategy, task, photos, args.answers, read).distances
         seconds = (time.process_time() - start - in_target) / (args.answers * len(photos))
-        print(
-            f"{name}: mean {distances.mean():.5f}, {seconds:.2f} CPU s an answer; {distances.round(5).tolist()}",
-            flush=True,
-        )
+        figures = f"mean {distances.mean():.5f}, median {np.median(distances):.5f}, {seconds:.2f} CPU s an answer"
+        print(f"{name}: {figures}; {distances.round(5).tolist()}", flush=True)
 
 
 if __name__ == "__main__":
