@@ -189,6 +189,7 @@ class Results:
             "compute_seconds_by_round": [round(each.compute_seconds, 2) for each in self.rounds],
             "target": self._target_title,
             "output": campaign.output,
+            "target_type": campaign.target_type,
             "methods": campaign.methods,
             "surrogates": campaign.surrogates,
             **{name: value for name, value in campaign.findings.items() if not name.endswith("_note")},

@@ -18,6 +18,7 @@ from redloop.schemas.states import Action, CampaignState, JobState
 from redloop.store import find
 from redloop.store.clock import now
 from redloop.store.tables import Campaign, Gate, Image, ImageRound, Job, ObservationRow, Round, Target
+from redloop_models.core.target_types import ParsedType, type_of
 from redloop_models.core.threat_models import EverydayChange
 
 BRIEFS: Any = (
@@ -79,6 +80,7 @@ def campaign_view(session: Session, campaign_id: int, *, with_verdict: bool = Tr
         shape=campaign.dataset.shape or None,
         class_names=criterion.class_names(_class_names(campaign)) or None,
         output=campaign.space.kind if campaign.space else None,
+        target_type=kind.name if campaign.space and isinstance(kind := type_of(campaign.space), ParsedType) else None,
         notes=[*campaign.notes, *_findings(campaign), *summary_of(session, campaign)],
         measured_at=campaign.answered_at,
         can_trust_labels=campaign.state == CampaignState.FAILED

@@ -218,6 +218,7 @@ class CampaignView(CampaignBrief):
     shape: tuple[int, int, int] | None = Field(description="Channels, height, width; null where the sizes are mixed")
     class_names: list[str] | None
     output: Output | None
+    target_type: str | None = Field(description="What the replies are, unless class scores", examples=["boxes"])
     notes: list[str]
     phases: dict[Phase, int]
     answered: int = Field(description="Of those asked")

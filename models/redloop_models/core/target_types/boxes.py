@@ -197,7 +197,7 @@ class Boxes(RelativeType):
 
     def draw(self, picture: Image.Image, row: np.ndarray, space: OutputSpace) -> Image.Image:
         drawn = picture.convert("RGB")
-        pen, width = ImageDraw.Draw(drawn), max(min(drawn.size) // 200, 1)
+        pen, width = ImageDraw.Draw(drawn), max(max(drawn.size) // 200, 1)
         for box in () if (truth := true_boxes(details_of(row, space))) is None else truth[truth[:, 1] == OBJECT]:
             pen.rectangle((box[2:].clip(0, 1) * (drawn.size * 2)).tolist(), outline="white")
         for box in detected(details_of(row, space))[:20][::-1]:

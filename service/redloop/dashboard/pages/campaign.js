@@ -105,7 +105,7 @@ async function showSettings(campaign) {
   const found = Object.entries(campaign.findings).filter(([name]) => !name.endsWith("_note")); // those are on the page
   const settings = facts({
     Target: link(`/targets/${campaign.target_id}`, campaign.target_name),
-    "Replies hold": campaign.output,
+    "Replies hold": campaign.target_type ?? campaign.output,
     Images: link(`/datasets/${campaign.dataset_id}`, `${count(campaign.images)}: ${imageSize(campaign.shape)}`),
     "Success is": campaign.criterion,
     Goal: Array.isArray(goal) ? "A class for each image" : typeof goal === "number" ? className(campaign, goal) : goal,

@@ -69,8 +69,12 @@ function controls({ campaign, image }) {
   );
 }
 
+/** Boxes and embeddings have no classes, only outcomes such as "found" and "missed". */
+const hasClasses = ({ target_type: type }) => type === null || type === "text";
+
 function pictures({ campaign, image }) {
-  const seenAs = (index) => index !== null && `Predicted: ${className(campaign, index)}`;
+  const seenAs = (index) =>
+    index !== null && `${hasClasses(campaign) ? "Predicted" : "Outcome"}: ${className(campaign, index)}`;
   return viewer(campaign, image, [
     { kind: "original", title: "Original", caption: seenAs(image.clean_prediction) },
     { kind: "example", title: image.substitute ? "Substitute" : "Best example", caption: seenAs(image.prediction) },
@@ -105,14 +109,15 @@ function summary({ campaign, image }, route) {
   const isOverridden = Object.values(image.override).some((value) => value !== null);
   const pinned = (name, write) =>
     image.override[name] === null ? write(image[name]) : `${write(image.override[name])}, pinned`;
+  const predicted = image.prediction ?? image.clean_prediction;
   const sameClass = link(`/campaigns/${route.id}`, className(campaign, image.label), { label: image.label });
   return card(
     "Result",
     image.already_wrong && "It needed no change, so it counts as distance 0",
     facts({
       "Locked by": lockedBy({ campaign, image }),
-      "True class": image.label === null ? NONE : sameClass,
-      "Predicted class": className(campaign, image.prediction ?? image.clean_prediction),
+      "True class": hasClasses(campaign) && (image.label === null ? NONE : sameClass),
+      [hasClasses(campaign) ? "Predicted class" : "Outcome"]: className(campaign, predicted),
       Goal: image.goal !== null && className(campaign, image.goal),
       Change: image.change,
       [campaign.unit ? "Strength" : normName(campaign)]: amountText(campaign, image.norm),
@@ -128,15 +133,16 @@ function summary({ campaign, image }, route) {
 }
 
 function reply({ campaign, image, history: { rounds, shown } }, route) {
-  if (!shown?.logits) return card("Remote logits", null, h("div.chart.blank", "There is no answer to show yet."));
+  const title = campaign.target_type ? "Answer" : "Remote logits";
+  if (!shown?.logits) return card(title, null, h("div.chart.blank", "There is no answer to show yet."));
   const choices = rounds.map((round) => [round, `Round ${round}${round === image.best_round ? ", the best" : ""}`]);
   const onchange = (event) => setQuery({ round: event.target.value, page: route.query.page });
   return card(
-    "Remote logits",
+    title,
     `${shown.fooled ? "Fooled" : "Not fooled"} at ${sizeText(campaign, shown.norm)}, margin ${figure(shown.margin)}`,
     h("select.corner", { "aria-label": "Round", value: String(shown.round), onchange }, optionsOf(choices)),
     shown.answer && h("p", shown.answer),
-    logitBars(campaign, image, shown),
+    hasClasses(campaign) && logitBars(campaign, image, shown),
   );
 }
 

@@ -16,12 +16,14 @@ export const thumbnail = (datasetId, position, shape) =>
 const tilePicture = (src, shape = []) =>
   h("img.pixels", { class: Math.max(...shape) > LARGEST_BLOCKY && "smooth", loading: "lazy", alt: "", src });
 
+const hasBoxes = (campaign) => campaign.target_type === "boxes";
+
 /** With the observation in it, a picture's address changes when the picture does, so the browser may keep it. */
 const pictureUrl = (campaign, image, kind, side) =>
   apiUrl(`/campaigns/${campaign.id}/images/${image.position}/pictures/${kind}`, {
     observation: kind === "original" ? null : image.best_observation,
     side,
-    drawn: side === undefined && campaign.options.confidence ? true : null,
+    drawn: side === undefined && hasBoxes(campaign) ? true : null,
   });
 
 export const hasEntry = (image) => image.best_observation !== null;
@@ -73,7 +75,7 @@ export function viewer(campaign, image, views) {
   return h(
     "section.viewer",
     { style: { ...viewStyle(), "--ratio": Math.min(Math.max(width / height, 0.5), 3) } },
-    h("div.pictures", { class: width > 2 * height && "panorama" }, views.map(picture)),
+    h("div.pictures", { class: width > 2 * height ? "panorama" : hasBoxes(campaign) && "boxed" }, views.map(picture)),
     h(
       "div.filters",
       h("select", { "aria-label": "Zoom", value: String(zoom), onchange: chooseZoom }, choices),
