@@ -50,6 +50,7 @@ def twenty(label: int) -> str:
 Grouping = Callable[[int], str]
 
 
+@cache
 def names_of(grouping: Grouping) -> list[str]:
     return sorted({grouping(label) for label in range(1000)})
 

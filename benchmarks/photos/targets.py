@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -41,6 +41,13 @@ class PhotoTarget:
 
     def with_gradients(self, images: Tensor) -> Tensor:
         return self.network(center_crop(resize(images, [256]), [224]) if self.served else images)
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """The target's class for each of ImageNet's."""
+        if self.grouping is None:
+            return torch.arange(1000)
+        return torch.tensor([own.names_of(self.grouping).index(self.grouping(label)) for label in range(1000)])
 
     def class_name(self, number: int) -> str:
         return own.names_of(self.grouping)[number] if self.grouping else imagenet.description(number)

@@ -36,7 +36,7 @@ def committee(ledger: PhotoLedger, *, start: float = 1, overshoot: float = 1.01)
         if turn > 3 or not total.any():
             for name in MEMBERS:
                 rival = None if ledger.replies == "labels" and scores.argmax() == ledger.label else ledger.rival(scores)
-                total += _gradient(name, candidate(), _contrast(ledger.label, rival), zoom=0.1)
+                total += _gradient(name, candidate(), _contrast(ledger, rival), zoom=0.1)
         scores = ledger(candidate())
         short, margin = -ledger.margin(ledger.clean), ledger.margin(scores)
         if ledger.replies == "labels":
@@ -63,7 +63,7 @@ def gfcs(ledger: PhotoLedger, *, step: float = 1) -> None:
         if unused:
             name, objective = (
                 unused.pop(int(torch.randint(len(unused), ()))),
-                _contrast(ledger.label, ledger.rival(scores)),
+                _contrast(ledger, ledger.rival(scores)),
             )
         else:
             name, objective = MEMBERS[int(torch.randint(len(MEMBERS), ()))], (2 * torch.rand(1000) - 1).dot
@@ -85,7 +85,7 @@ def bases(ledger: PhotoLedger, *, start: float = 2, steps: float = 2, rate: floa
     lowered by `rate`, and the better reply is kept. A success shrinks the radius, and a failed pair widens it.
     """
     photo, radius, weights = ledger.photo, start, torch.full((len(MEMBERS),), 1 / len(MEMBERS))
-    objective, short = _contrast(ledger.label, None), -ledger.margin(ledger.clean)
+    objective, short = _contrast(ledger, None), -ledger.margin(ledger.clean)
 
     def attempt(weights: Tensor, change: Tensor) -> tuple[float, Tensor, Tensor]:
         for _ in range(int(steps)):
@@ -106,10 +106,11 @@ def bases(ledger: PhotoLedger, *, start: float = 2, steps: float = 2, rate: floa
         margin, weights, change = max(tried, key=lambda each: each[0])
 
 
-def _contrast(label: int, rival: int | None):
-    """With no rival, the member's own best."""
-    others = torch.arange(1000) != label
-    return lambda logits: (logits[others].max() if rival is None else logits[rival]) - logits[label]
+def _contrast(ledger: PhotoLedger, rival: int | None):
+    """With no rival, the member's own best. A peer is told which of ImageNet's classes make up the target's own."""
+    groups, label = ledger.target.groups, ledger.label
+    rising = groups != label if rival is None else groups == rival
+    return lambda logits: logits[rising].max() - logits[groups == label].max()
 
 
 def _gradient(name: str, picture: Tensor, objective, *, zoom: float) -> Tensor:

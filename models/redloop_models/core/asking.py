@@ -51,11 +51,14 @@ def craft_slots(
     if not (images := plan.image[part].tolist()):
         return
     probes = [False] * len(images) if plan.probes is None else plan.probes[part].tolist()
-    for image, is_probe, wanted in zip(images, probes, strategy.craft(history, plan, part, progress), strict=True):
+
+    def slot(image: int, is_probe: bool, wanted: np.ndarray) -> Slot:
         if is_probe:
-            yield _slot(history, image, Purpose.PROBE, history.task.medium.carry(wanted))
-        else:
-            yield _slot(history, image, Purpose.CANDIDATE, _carried(history, image, wanted))
+            return _slot(history, image, Purpose.PROBE, history.task.medium.carry(wanted))
+        return _slot(history, image, Purpose.CANDIDATE, _carried(history, image, wanted))
+
+    # A loop would hold on to each large picture while the next is made.
+    yield from map(slot, images, probes, strategy.craft(history, plan, part, progress))
 
 
 def _repeats_can_wait(history: History) -> bool:

@@ -1,10 +1,14 @@
 """Pictures as they are sent: floats, 8-bit pixels or a JPEG's bytes."""
 
 import io
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import EllipsisType
 
 import numpy as np
 from PIL import Image
+
+_BAND = 2**18  # values, which stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -19,19 +23,34 @@ class Picture:
 
     def file(self) -> bytes:
         """The JPEG, or else a PNG. Pixels on the 8-bit grid come back from it exactly."""
-        return self.jpeg or _saved(self.pixels, "PNG", compress_level=1)
+        return self.jpeg or _png(to_levels(self.pixels))
 
     @property
     def format(self) -> str:
         return "jpeg" if self.jpeg else "png"
 
 
+def bands(pixels: np.ndarray) -> Iterator[tuple[EllipsisType, slice, slice]]:
+    """Yield the indices of a few rows at a time, since each whole intermediate of a phone's photo takes 144 MB."""
+    height = pixels.shape[-2]
+    rows = max(_BAND * height // max(pixels.size, 1), 1)
+    return (np.s_[..., top : top + rows, :] for top in range(0, height, rows))
+
+
+def in_bands(formula: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """Apply a formula that works value by value."""
+    result = np.empty(pixels.shape, dtype)
+    for band in bands(pixels):
+        result[band] = formula(pixels[band])
+    return result
+
+
 def to_levels(pixels: np.ndarray) -> np.ndarray:
-    return np.rint(pixels * 255).astype(np.uint8)
+    return in_bands(lambda band: np.rint(band * 255), pixels, dtype=np.uint8)
 
 
 def from_levels(levels: np.ndarray) -> np.ndarray:
-    return levels.astype(np.float32, order="C") / 255
+    return np.divide(levels, 255, dtype=np.float32, order="C")
 
 
 @dataclass(frozen=True)
@@ -46,13 +65,18 @@ class Medium:
         return from_levels(to_levels(pixels)) if self.eight_bit else pixels
 
     def carry(self, pixels: np.ndarray) -> Picture:
-        pixels = pixels.clip(0, 1).astype(np.float32, copy=False)
-        if self.jpeg_quality is None:
-            return Picture(self.original(pixels))
-        return Picture.from_jpeg(_saved(pixels, "JPEG", quality=self.jpeg_quality, subsampling=0))
+        pixels = in_bands(lambda band: self.original(band.clip(0, 1).astype(np.float32, copy=False)), pixels)
+        return Picture(pixels) if self.jpeg_quality is None else Picture.from_jpeg(_jpeg(pixels, self.jpeg_quality))
 
 
-def _saved(pixels: np.ndarray, kind: str, **settings: int) -> bytes:
+def _png(levels: np.ndarray) -> bytes:
+    import cv2  # three times as fast as Pillow on a photo, for a file that is no larger
+
+    return cv2.imencode(".png", cv2.merge([*levels[::-1]]))[1].tobytes()
+
+
+def _jpeg(pixels: np.ndarray, quality: int) -> bytes:
     levels, buffer = to_levels(pixels), io.BytesIO()
-    Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0)).save(buffer, kind, **settings)
+    picture = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0))
+    picture.save(buffer, "JPEG", quality=quality, subsampling=0)
     return buffer.getvalue()

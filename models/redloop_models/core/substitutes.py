@@ -32,11 +32,14 @@ class Blends:
         self._count, self._original = count, original
 
     def shows_another(self, image: int, pixels: np.ndarray, is_other: Callable[[np.ndarray], np.ndarray]) -> bool:
-        if pixels[0].size <= _SMALLEST_PHOTO or (change := pixels - self._original(image))[:, ::4, ::4].std() < _FAINT:
+        if pixels[0].size <= _SMALLEST_PHOTO:
+            return False
+        original = self._original(image)
+        if (pixels[:, ::4, ::4] - original[:, ::4, ::4]).std() < _FAINT:
             return False
         # Fading the original is a change like any other, so its own edges are taken out of both sides.
         own = self._edges[image] / max(float(np.linalg.norm(self._edges[image])), 1e-9)
-        others, added = self._edges[is_other(np.arange(self._count))], _edges(change)
+        others, added = self._edges[is_other(np.arange(self._count))], _edges(pixels) - self._edges[image]
         added = added - (added @ own) * own
         overlap, lengths = others @ added, np.square(others).sum(axis=1) - np.square(others @ own)
         is_alike = np.square(overlap) > _ALIKE**2 * lengths * (added @ added)

@@ -73,6 +73,11 @@ def margin_loss(history: History, images: np.ndarray, device: torch.device | str
     return MarginLoss.of(history.task.criterion.loss(scores, history.references[images]), device)
 
 
+def as_tensor(pixels: np.ndarray) -> Tensor:
+    """Share the array's memory where torch allows that, so the tensor must not be written to."""
+    return torch.from_numpy(np.require(pixels, np.float32, "CW"))
+
+
 def resized(pixels: Tensor, size: Sequence[int]) -> Tensor:
     """Resize one C x H x W image or change."""
     if pixels.shape[1:] == tuple(size):

@@ -19,6 +19,7 @@ from redloop_models.backbones.replies import responses, rounding_step
 from redloop_models.core.history import History
 from redloop_models.core.outputs import filled
 from redloop_models.core.strategy import Progress
+from redloop_models.strategies.base import as_tensor
 from redloop_models.strategies.quantisation import thinned
 from redloop_models.strategies.transfer.own_heads import closest_framing
 from redloop_models.surrogates.bare import BareBackbone
@@ -50,7 +51,7 @@ class Identification:
     def picture(self, test: SentTest) -> Tensor:
         assert self._record.carrier is not None
         if test.border is not None:
-            return test.border.scramble_border(torch.tensor(self._history.original(self._record.carrier)), (SIDE, SIDE))
+            return test.border.scramble_border(as_tensor(self._history.original(self._record.carrier)), (SIDE, SIDE))
         assert self._record.framing is not None
         view = probe_picture([_LOUDNESS * self._candidates.probes(name)[variant] for name, variant in test.probes])
         return self._record.framing.place(view, self._shape)
@@ -95,7 +96,7 @@ class Identification:
         pictures = [thinned(self.picture(test)).clone() for test in tests] if len(tests) > 1 else [torch.zeros(1)]
         pictures = [torch.from_numpy(history.task.medium.carry(each.numpy()).pixels) for each in pictures[: len(tests)]]
         for row in (record.rows_seen + np.flatnonzero(rows["probe"] & ~rows["slope"] & rows["trusted"])).tolist():
-            sent = thinned(torch.tensor(history.candidate(row)))
+            sent = thinned(as_tensor(history.candidate(row)))
             gaps = [
                 (test.row is not None, float((sent - each).norm())) for test, each in zip(tests, pictures, strict=True)
             ]

@@ -26,7 +26,8 @@ def quantise(originals: Tensor, changes: Tensor, medium: Medium, norm: str, limi
         if norm == "linf" or bool((_size(clipped, "l2") >= 0.9999 * _size(changes, "l2")).all()):
             return clipped
     elif norm == "linf" and not jpeg:
-        return encode(originals + changes / (255 * _size(changes, norm)).clamp(1e-9, 1), medium) - originals
+        shrunk = (255 * _size(changes, norm)).clamp(1e-9, 1)
+        return _encode_in_place(originals.addcdiv(changes, shrunk), medium).sub_(originals)
 
     original, change = (_sample(each, jpeg) for each in (originals, changes))
     limit *= 1 - _SAMPLING_ERROR * (original.numel() < originals.numel())
@@ -43,14 +44,19 @@ def quantise(originals: Tensor, changes: Tensor, medium: Medium, norm: str, limi
     least, most, steps = (1 / 64, 8, 8) if jpeg else (0.5, 128, 13)
     low, high = bisect(is_enough, torch.full_like(wanted, least), torch.full_like(wanted, most), steps)
     gain = torch.where(is_outside(encode(original + high * change, medium)), low, high)
-    return gain * changes if jpeg else encode(originals + gain * changes, medium) - originals
+    return gain * changes if jpeg else _encode_in_place(originals.addcmul(gain, changes), medium).sub_(originals)
 
 
 def encode(pixels: Tensor, medium: Medium) -> Tensor:
     """Return what the target will see of these pixels."""
     if medium.jpeg_quality is not None:
         return torch.from_numpy(medium.carry(pixels.numpy()).pixels)
-    return (pixels.clamp(0, 1) * 255).round() / 255 if medium.eight_bit else pixels.clamp(0, 1)
+    return _encode_in_place(pixels.clone(), medium)
+
+
+def _encode_in_place(pixels: Tensor, medium: Medium) -> Tensor:
+    pixels.clamp_(0, 1)
+    return pixels.mul_(255).round_().div_(255) if medium.eight_bit else pixels
 
 
 def thinned(pixels: Tensor) -> Tensor:

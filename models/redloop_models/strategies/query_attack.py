@@ -11,7 +11,7 @@ import torch
 from redloop_models.core.history import History
 from redloop_models.core.strategy import Plan, Progress, State, unwatched
 from redloop_models.strategies.allocation import Demand, Schedule, improvable, make_schedule
-from redloop_models.strategies.base import TorchStrategy
+from redloop_models.strategies.base import TorchStrategy, as_tensor
 from redloop_models.strategies.quantisation import quantise
 from redloop_models.strategies.starting_points import StartingPoints, own_share
 
@@ -68,7 +68,8 @@ class QueryAttack(TorchStrategy):
     def craft(self, history: History, plan: Plan, part: slice, progress: Progress = unwatched) -> Iterator[np.ndarray]:
         schedule, starting_points, task = Schedule.restore(plan.state), StartingPoints(history), history.task
         changes = self._model_of(history).propose(plan, schedule, part, progress)
-        for image, place, change in zip(plan.image[part].tolist(), places(plan)[part], changes, strict=True):
+
+        def finished(image: int, place: int, change: np.ndarray) -> np.ndarray:
             radius = float(schedule.radius[image])
             if schedule.overdue[image] and place == 0:
                 change = starting_points.fall_back(
@@ -76,9 +77,12 @@ class QueryAttack(TorchStrategy):
                 )
             elif schedule.overdue[image] or (schedule.turns_left[image] < 1.5 and history.best_row[image] >= 0):
                 change = own_share(history, image, change)
-            original, wanted = torch.tensor(history.original(image)), torch.tensor(task.distance.bound(change, radius))
-            limit = radius / history.diagonals[image]
-            yield (original + quantise(original, wanted, task.medium, task.distance.name, limit)).numpy()
+            change = task.distance.bound(change, radius) if np.isfinite(radius) else change
+            original, limit = as_tensor(history.original(image)), radius / history.diagonals[image]
+            return quantise(original, as_tensor(change), task.medium, task.distance.name, limit).add_(original).numpy()
+
+        # Unlike a loop, this holds on to no change while its picture is stored.
+        yield from map(finished, plan.image[part].tolist(), places(plan)[part], changes)
 
     def _model_of(self, history: History) -> TargetModel:
         kind = self.model_for(history)

@@ -59,9 +59,13 @@ class Originals:
         packed = PackedImages(partial(blobs.part, key), size, dataset.count) if size else None
         self.shapes = packed.shapes if packed else [cast(Shape, tuple(dataset.shape))] * dataset.count
 
-        @lru_cache(_CACHE_BYTES // (4 * max(map(math.prod, set(self.shapes)))))
+        held = _CACHE_BYTES // (5 * max(map(math.prod, set(self.shapes))))
+        # Only one large photo fits as floats, and unpacking it again would cost more than converting it.
+        levels = packed and lru_cache(max(held, 3))(packed.__getitem__)
+
+        @lru_cache(held)
         def read(position: int) -> np.ndarray:
-            return from_levels(packed[position]) if packed else blobs.rows(key, [position])[0]
+            return from_levels(levels(position)) if levels else blobs.rows(key, [position])[0]
 
         self._read = read
 

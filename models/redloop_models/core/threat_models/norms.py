@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from redloop_models.core.pictures import Medium, Picture
+from redloop_models.core.pictures import Medium, Picture, bands
 from redloop_models.core.threat_models.threat_model import ThreatModel, within
 
 _BISECTIONS = 10
@@ -25,9 +25,11 @@ class Distance(ThreatModel):
 
     def apply(self, original: np.ndarray, parameters: np.ndarray, medium: Medium, limit: float) -> Picture:
         """Rounding can lengthen a change, so it is shortened until what is sent lies within the limit."""
-        change = np.nan_to_num(parameters - original, nan=0, posinf=0, neginf=0)
+        if not np.isfinite(parameters.sum()):
+            parameters = np.where(np.isfinite(parameters), parameters, original)
         if not np.isfinite(limit):
-            return medium.carry(original + change)
+            return medium.carry(parameters)
+        change = parameters - original
         fitting, low, high, tried = None, 0.0, limit, limit
         for _ in range(_BISECTIONS):
             picture = medium.carry(original + self.bound(change, tried))
@@ -41,7 +43,8 @@ class Distance(ThreatModel):
         return fitting or medium.carry(original)
 
     def size(self, original: np.ndarray, picture: Picture) -> float:
-        return self.measure(picture.pixels - original)
+        parts = [self.measure(picture.pixels[band] - original[band]) for band in bands(original)]
+        return self.measure(np.array(parts))
 
     def scaled(self, original: np.ndarray, picture: Picture, factor: float) -> np.ndarray:
         return original + factor * (picture.pixels - original)
@@ -55,7 +58,7 @@ class L2(Distance):
     )
 
     def measure(self, change: np.ndarray) -> float:
-        return float(np.sqrt(np.square(change, dtype=np.float64).sum()))
+        return float(np.sqrt(np.einsum("i,i", change.ravel(), change.ravel(), dtype=np.float64)))
 
     def bound(self, change: np.ndarray, radius: float) -> np.ndarray:
         length = self.measure(change)
@@ -73,7 +76,7 @@ class Linf(Distance):
     explanation = "L-infinity is the largest change to any value, with pixels from 0 to 1. The score is its mean"
 
     def measure(self, change: np.ndarray) -> float:
-        return float(np.abs(change).max())
+        return float(abs(max(change.max(), -change.min())))
 
     def bound(self, change: np.ndarray, radius: float) -> np.ndarray:
         return change.clip(-radius, radius)

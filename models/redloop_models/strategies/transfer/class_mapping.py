@@ -10,7 +10,7 @@ from redloop_models.core.criteria import Threshold
 from redloop_models.core.history import History
 from redloop_models.core.outputs import filled
 from redloop_models.core.strategy import State
-from redloop_models.strategies.base import resized
+from redloop_models.strategies.base import as_tensor, resized
 from redloop_models.strategies.transfer.gradients import Loss, member_logits
 from redloop_models.strategies.transfer.members import Member
 from redloop_models.strategies.transfer.ridge import ridge
@@ -75,8 +75,10 @@ class ClassMapping:
         sides, losses = self._sides(image, row), list[Loss]()
         for place, (classes, matched) in enumerate(zip(self._classes, self.matched, strict=True)):
             rising, falling = ([] if side is None else self._matching(classes, side) for side in sides)
+            # No class stands for all the others, but a goal must be known.
+            is_aimless = not rising and sides[0] is not None and sides[0] == self._history.references[image]
             is_bare = isinstance(self._members[place].surrogate, BareBackbone)
-            if matched and not is_bare and rising != falling:
+            if matched and not (is_bare or is_aimless) and rising != falling:
                 losses.append(classes.named_loss(rising, falling))
                 continue
             self.observe(self._history.rows_of(image)[0])
@@ -146,7 +148,7 @@ class ClassMapping:
         return _NAME_WEIGHT * torch.stack([*embeddings.values()]), _NAME_WEIGHT * margins
 
     def _picture(self, row: int) -> Tensor:
-        picture = torch.tensor(self._history.candidate(row))
+        picture = as_tensor(self._history.candidate(row))
         return resized(picture, [min(side, _LARGEST_SIDE) for side in picture.shape[1:]])
 
     def _evidence(self, image: int, embeddings: Tensor) -> tuple[Tensor, Tensor]:

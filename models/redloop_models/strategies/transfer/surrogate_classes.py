@@ -41,7 +41,7 @@ class SurrogateClasses:
         if number := _NUMBERED.fullmatch(name):
             return [int(number[1])] if int(number[1]) < self.size else []
         extra = space.classes - self.size  # some put a background class first
-        numbered = (space.complete or not name) and extra <= (self.size == imagenet.CLASSES)
+        numbered = (not name or (space.complete and extra >= 0)) and extra <= (self.size == imagenet.CLASSES)
         return [column - max(extra, 0)] if numbered and max(extra, 0) <= column < space.classes else []
 
     def meant(self, space: OutputSpace, column: int) -> list[int]:

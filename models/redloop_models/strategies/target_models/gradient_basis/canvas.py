@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from redloop_models.core.history import History
-from redloop_models.strategies.base import resized
+from redloop_models.strategies.base import as_tensor, resized
 from redloop_models.strategies.quantisation import encode, quantise, thinned
 from redloop_models.strategies.target_models.gradient_basis.basis import CELLS
 
@@ -29,7 +29,7 @@ class Canvas:
 
     @cached_property
     def picture(self) -> Tensor:
-        return resized(torch.tensor(self._original), self.size).clamp(0, 1)
+        return resized(as_tensor(self._original), self.size).clamp(0, 1)
 
     def change_of(self, row: int) -> tuple[Tensor, float]:
         """Return the change that the target was sent, in the frame, and its length."""
@@ -55,9 +55,9 @@ class Canvas:
 
     @cached_property
     def _thinned(self) -> tuple[Tensor, Tensor]:
-        original = thinned(torch.tensor(self._original)).contiguous()
+        original = thinned(as_tensor(self._original)).contiguous()
         return original, encode(original, self._task.medium)
 
 
 def _root_mean_square(values: Tensor) -> float:
-    return max(float(values.square().mean().sqrt()), 1e-12)
+    return max(float(values.norm(dim=-1).square().sum() / values.numel()) ** 0.5, 1e-12)

@@ -116,6 +116,7 @@ class ImageSearch:
             least = 1.8 if history.labels_only or not self._replies.exact[-1] else 1.15
             # An image with no example counts as 1, so its last tries had better be too long than too short.
             shortest = max(lead * least * math.sqrt(haste), _LAST_TRY / 6 ** min(turns - 1, 9) * (not self._fooled))
+            shortest = max(shortest, (lead + 1 / 255) * counts_levels(history))  # or rounding would hold it back
             return shortest, max(lead * (2.5 - coarseness(lead)) * haste, shortest)
         if history.noisy:  # the lead may be luck
             return 0.5 * lead, 1.5 * lead
