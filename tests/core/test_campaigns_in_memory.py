@@ -154,3 +154,11 @@ def test_a_lone_score_beside_a_label_still_gives_a_margin_that_moves():
     logits = np.log(np.array([[0.99, np.nan], [0.6, np.nan], [np.nan, 0.4]], np.float32))
     margins = Misclassified().margins(Misclassified().scores(logits, space), np.zeros(3, int))
     assert margins[0] < margins[1] < 0 < margins[2]
+
+
+def test_the_largest_picture_is_asked_first():
+    pixels = [np.zeros((3, side, side), np.float32) for side in (8, 9, 20, 7)]
+    shapes = [each.shape for each in pixels]
+    task = Task(criterion=Misclassified(), threat_model=DISTANCES["l2"], medium=Medium(), shapes=shapes)
+    slots = LocalCampaign(RandomSearch(), task, pixels, Allowance(width=2, per_request=1, rounds=9)).ask()
+    assert [slot.image for slot in slots.values()] == [2, 0]

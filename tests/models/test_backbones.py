@@ -126,8 +126,10 @@ def test_a_listed_backbone_is_found_through_a_service_and_its_head_is_learnt(fol
     queries = int((history.rows["probe"] & ~history.rows["slope"]).sum())
     assert record.findings() == {
         "backbone": "Own",
-        "backbone_note": f"This model is built on Own. That took {queries} queries to find.",
+        "backbone_note": f"This model is built on Own. That took {queries} queries to find. "
+        f"Changes made for it moved the scores {record.gain:.0f} times as far as those for other networks.",
     }
+    assert 2 < record.gain < 200
     assert record.notes()[0].startswith("The search for a backbone skipped Gone.")
     assert history.score < 1.5 * service.floors().mean()
 

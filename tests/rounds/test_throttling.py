@@ -1,12 +1,17 @@
 """Limits as services signal them, and as several targets on one server share them."""
 
+import re
 import time
 
 import httpx
+import numpy as np
 import pytest
 
 from redloop.outbox.signals import asked_wait
 from redloop.outbox.transport import Reply
+from redloop.resources.fit import size_notice
+from redloop.schemas.targets import TargetSpec
+from redloop_models.core.pictures import Picture
 from support.books import BookkeepingTarget
 from support.driving import calls_of
 from support.endpoint import NAMES, Endpoint, top_three
@@ -128,3 +133,12 @@ def test_a_picture_that_is_too_large_costs_nothing_and_names_its_size(service, r
         view = service.run(start(service, endpoint))
     assert (view["state"], view["asked"]) == ("paused", 0)
     assert f"{len(endpoint.heard[0].body)} bytes" in view["problem"] and "--size" in view["problem"]
+
+
+def test_the_size_of_a_large_changed_picture_is_told_before_it_is_sent():
+    spec = TargetSpec(url="http://127.0.0.1:9/", protocol="raw", rate="1/s")
+    pictures = [np.full((3, side, side), 0.5, np.float32) for side in (224, 2400)]
+    assert len(Picture(pictures[1]).file()) < 10**5
+    notice = size_notice([each.shape for each in pictures], spec, pictures.__getitem__)
+    assert re.search(r"2400 x 2400 makes a request of about [5-9] MB", notice)
+    assert size_notice([pictures[0].shape], spec, pictures.__getitem__) is None

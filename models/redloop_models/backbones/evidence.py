@@ -32,11 +32,7 @@ class Evidence:
     @cached_property
     def ranking(self) -> list[tuple[str, float]]:
         """Each backbone with the logarithm of its Bayes factor against no match, the highest first."""
-        sizes = np.array([len(group) for group in self.groups])
-        moves, usual = self.responses, sizes + _RESAMPLING
-        if (sizes > 1).sum() > 4:  # any pattern moves the reply a little, in much the same direction
-            moves = moves - sizes[:, None] * np.median((moves / sizes[:, None])[sizes > 1], axis=0)
-        energies = np.square(moves).mean(1) + self.blur**2
+        energies, usual = self._energies, self._sizes + _RESAMPLING
         scales = np.geomspace(self.blur**2 / 30, energies.max(), 60)[:, None, None]
 
         def log_likelihood(shares: np.ndarray) -> np.ndarray:
@@ -49,6 +45,25 @@ class Evidence:
             ratios = log_likelihood(shares) - log_likelihood(usual)
             factors[name] = float(np.logaddexp.reduce(ratios) - math.log(len(_GAINS)))
         return sorted(factors.items(), key=lambda item: -item[1])
+
+    def gain(self, name: str) -> float:
+        """Return how many times as far its probes moved the replies as another probe did."""
+        own = np.array([name in group for group in self.groups])
+        if own.all():
+            return 1.0
+        each = self._energies[~own].sum() / self._sizes[~own].sum()
+        return math.sqrt(max((self._energies[own] / each - self._sizes[own] + 1).mean(), 1))
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.array([len(group) for group in self.groups])
+
+    @cached_property
+    def _energies(self) -> np.ndarray:
+        moves, sizes = self.responses, self._sizes
+        if (sizes > 1).sum() > 4:  # any pattern moves the reply a little, in much the same direction
+            moves = moves - sizes[:, None] * np.median((moves / sizes[:, None])[sizes > 1], axis=0)
+        return np.square(moves).mean(1) + self.blur**2
 
     @cached_property
     def uses(self) -> Counter[str]:

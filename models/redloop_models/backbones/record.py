@@ -35,6 +35,7 @@ class Record(Struct, kw_only=True):
     guessed: bool = False  # the replies did not show the framing
     backbone: str | None = None
     certain: bool = False  # the evidence is good enough to name it
+    gain: float = 1  # how many times as far its probes moved the replies as other backbones' did
     checkpoint: int = 0
     use: Use = "trial"
 
@@ -51,6 +52,8 @@ class Record(Struct, kw_only=True):
             return {}
         cost = f"That took {len(self.tests)} queries to find." if self.tests else "Its first answers showed that."
         note = f"This model is built on {self.backbone}. {cost}"
+        if self.gain >= 2:
+            note += f" Changes made for it moved the scores {self.gain:.0f} times as far as those for other networks."
         if self.use == "own head":
             note += " It answers as that checkpoint does, with the checkpoint's own classifier."
         elif self.use == "gradients":

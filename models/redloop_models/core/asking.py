@@ -1,5 +1,6 @@
 """The rules that every round obeys, whichever strategy fills it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -23,7 +24,7 @@ def plan_round(
     if whole := strategy.whole_round(history, state):
         return whole[0], replace(plan, state=whole[1])
 
-    clean = np.flatnonzero(~history.answered)[: history.allowance.slots].tolist()
+    clean = _unanswered(history)[: history.allowance.slots]
     slots = history.allowance.slots - len(clean)
     repeats, free = plan_repeats(history, slots)
     starts = np.flatnonzero(history.has_start & history.open).tolist()
@@ -59,6 +60,15 @@ def craft_slots(
 
     # A loop would hold on to each large picture while the next is made.
     yield from map(slot, images, probes, strategy.craft(history, plan, part, progress))
+
+
+def _unanswered(history: History) -> list[int]:
+    """The largest goes first, so that a target which refuses it does so before anything is spent."""
+    images = np.flatnonzero(~history.answered).tolist()
+    if images and not len(history):
+        largest = max(images, key=lambda image: math.prod(history.task.shapes[image]))
+        images.insert(0, images.pop(images.index(largest)))
+    return images
 
 
 def _repeats_can_wait(history: History) -> bool:

@@ -93,7 +93,7 @@ class Identification:
         if not record.pending:
             return
         tests, rows = record.tests[-record.pending :], history.rows[record.rows_seen :]
-        pictures = [thinned(self.picture(test)).clone() for test in tests] if len(tests) > 1 else [torch.zeros(1)]
+        pictures = [thinned(self.picture(test)).clone() for test in tests] if len(tests) > 1 else [torch.zeros(1, 1, 1)]
         pictures = [torch.from_numpy(history.task.medium.carry(each.numpy()).pixels) for each in pictures[: len(tests)]]
         for row in (record.rows_seen + np.flatnonzero(rows["probe"] & ~rows["slope"] & rows["trusted"])).tolist():
             sent = thinned(as_tensor(history.candidate(row)))
@@ -185,6 +185,7 @@ class Identification:
             self._set_framing(None)
         if evidence is not None and self._is_likely():
             name, record.certain = evidence.ranking[0][0], evidence.is_certain
+            record.gain = 1 if self._history.labels_only else evidence.gain(name)
         elif (given := self._given_backbone()) is not None:
             name = given
         else:

@@ -152,6 +152,7 @@ def check_target(
     if heard.fault != "call":
         findings.append(f"It answered in {seconds:.2f} s: {received.body}")
     findings += _explain(heard, sent, Threshold.parse(threshold) if threshold else None)
+    findings += filter(None, [fit.size_notice(catalogue.shapes, spec, originals.__getitem__)])
     return CheckView(
         usable=heard.fault is None,
         fault=heard.fault,

@@ -48,16 +48,17 @@ def sum_gradients(
     for turn, group in product(passes, dict.fromkeys(member.group for member in members)):
         places = [place for place, member in enumerate(members) if member.group == group]
         member = members[place := places[turn % len(places)]]
+        rough = coarse * member.stranger
         picture = point(torch.stack([*sums.values()]).sum(0) if sums else None).detach()
         kept = _kept_share(picture, framing, shape, whole=(turn // 2 + turn + place) % 2 == 0)
-        view = _random_view(picture, kept, 0 if member.patched else _JITTER, coarse, generator)
+        view = _random_view(picture, kept, 0 if member.patched else _JITTER, rough, generator)
         if member.kin and framing is not None:
             picture = picture + _KIN_NOISE * torch.from_numpy(generator.standard_normal(picture.shape, np.float32))
             view = partial(framing.view, size=FramedNetwork(member.surrogate, framing).size, shape=shape)
         with torch.enable_grad():
-            logits = member_logits(member, view(picture.requires_grad_())) / _TEMPERATURE**coarse
+            logits = member_logits(member, view(picture.requires_grad_())) / _TEMPERATURE**rough
             gradient = torch.autograd.grad(losses[place](logits, temperature=1), picture)[0].nan_to_num(0, 0, 0)
-        gradient = unit(gaussian_blur(gradient, [9, 9], [_BLUR * coarse] * 2) if coarse else gradient)
+        gradient = unit(gaussian_blur(gradient, [9, 9], [_BLUR * rough] * 2) if rough else gradient)
         weight = _KIN_WEIGHT if member.kin else _PATCHED_WEIGHT if member.patched else 1
         sums[member.family] = weight * gradient + sums.get(member.family, 0)
     return [sums[family] for family in sorted(sums)]
@@ -89,7 +90,7 @@ def _random_view(
     sides = np.array(picture.shape[1:])
     box = kept * sides * (1 + generator.uniform(-1.5, 1) * jitter)
     slack = jitter * box
-    if generator.random() < coarse:
+    if coarse and generator.random() < coarse:
         cut = box * generator.uniform(0, 1 - _LEAST_ZOOM)
         box, slack = box - cut, slack + cut
     start = (sides - box) / 2 + generator.uniform(-0.5, 0.5, 2) * slack

@@ -19,6 +19,7 @@ class Member:
     family: int  # the gradients of a family are summed, and the replies weigh the sums
     patched: bool = False  # a transformer, whose gradient transfers only where its patches lie as the target's do
     kin: bool = False  # the target was tuned from it, so it sees exactly what the target sees
+    stranger: bool = False  # nobody chose it for this target, so only its coarse gradients hold over a long change
     mixed: bool = True  # it runs in bfloat16 where the device has that
 
 
@@ -108,4 +109,4 @@ def _load(name: str, device: torch.device) -> Member:
     for module in surrogate.body.modules() if mixed else ():
         if isinstance(module, nn.Conv2d | nn.Linear):  # once, and not at every pass
             module.bfloat16()
-    return Member(surrogate, group, family=int(patched), patched=patched, mixed=mixed)
+    return Member(surrogate, group, family=int(patched), patched=patched, stranger=True, mixed=mixed)

@@ -16,6 +16,7 @@ from redloop.figures import figure, percent
 from redloop.reports.files import write_all
 from redloop.reports.results import Results
 from redloop.resources import webhooks
+from redloop.resources.fit import size_notice
 from redloop.schemas.campaigns import CampaignView
 from redloop.schemas.runs import RunSpec
 from redloop.schemas.states import CampaignState
@@ -65,7 +66,8 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
     campaign_id = launching.find_or_create(store, spec, images, members, connection)
     cost, answered = launching.outlook(store, campaign_id)
     if cost is not None:
-        print(describe_cost(cost), *filter(None, [notice]), sep="\n", flush=True)
+        size = None if connection.transient else size_notice(images.shapes, connection.target, images.__getitem__)
+        print(describe_cost(cost), *filter(None, [notice, size]), sep="\n", flush=True)
 
     with LocalWorker(settings, only_campaign=campaign_id) as worker, CampaignDisplay() as progress:
 
