@@ -14,6 +14,7 @@ _TIE, _JITTER, _SLIGHT = 1e-4, 5e-3, 0.1
 _GAPS_KEPT, _DEVIATIONS_KEPT = 15, 64
 
 _BEYOND_NOISE, _FEWEST_DEVIATIONS = 8, 8
+_CAUTION = 2
 _LABEL_REPEATS = 6  # only near the boundary does noise show in a label, and there about half the time
 _NOISY_LABELS = 0.1  # of the repeats
 _BROKEN_SHARES = 0.01, 0.05, 0.1, 0.2  # of the replies, as assumed once 0, 1, 2 and more have been found broken
@@ -84,7 +85,10 @@ class TargetConsistency(Struct, kw_only=True, omit_defaults=True, gc=False, tag_
     @property
     def noise(self) -> float:
         """The standard deviation of a margin. It comes from the median, which a few broken replies do not move."""
-        return 1.05 * median(self.deviations) if self.deviations and self.state != Consistency.UNTESTED else 0.0
+        if not self.deviations or self.state == Consistency.UNTESTED:
+            return 0.0
+        # The first few may be small by chance, and would confirm examples that seldom fool the target.
+        return 1.05 * median(self.deviations) * (1 + self.noisy * _CAUTION / len(self.deviations))
 
     @property
     def tie(self) -> float:
