@@ -94,6 +94,7 @@ def judge(cascade: Cascade, sources: dict[Source, list[np.ndarray]], alter: Alte
             "pictures": len(verdicts),
             "right": sum(verdict.label == label for verdict in verdicts),
             "wrong": sum(verdict.label not in (label, OUTLIER) for verdict in verdicts),
+            "called_photo": sum(verdict.label == "photo" for verdict in verdicts),
             "gated": sum(verdict.stage == "autoencoder" for verdict in verdicts),
         }
     seconds = (time.process_time() - since) / sum(map(len, sources.values()))
@@ -106,15 +107,17 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="likewise")
     parser.add_argument("--other-sd", type=Path, nargs="*", default=[], help="other people's")
     parser.add_argument("--other-photos", type=Path, nargs="*", default=[])
+    parser.add_argument("--unknown", type=Path, nargs="*", default=[], help="of other generators: any name is wrong")
     parser.add_argument("--autoencoder", action="store_true", help="with Stable Diffusion's")
     parser.add_argument("--alterations", nargs="+", choices=ALTERATIONS, default=list(ALTERATIONS))
     parser.add_argument("--tested", type=int, default=60, help="the last so many pictures of each source")
     parser.add_argument("--cache", type=Path, required=True)
     options = parser.parse_args()
-    folders = {"SD": (options.sd, options.other_sd), "photo": (options.photos, options.other_photos)}
+    folders = {"SD": options.sd, "photo": options.photos}
     model, sources = options.cache / "model", {}
-    for label, (own, others) in folders.items():
+    for label, own in folders.items():
         sources[label, ""] = read(sorted(own.iterdir())[:TRAINING])
+    for label, others in {"SD": options.other_sd, "photo": options.other_photos, OUTLIER: options.unknown}.items():
         for folder in others:
             sources[label, folder.name] = read(sorted(folder.rglob("*.*"))[-options.tested :])
     sources = without_repeats(sources)

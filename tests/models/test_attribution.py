@@ -19,6 +19,7 @@ from redloop_models.forensics.attribution.autoencoders import Autoencoder, Layou
 from redloop_models.forensics.attribution.cascade import Cascade
 from redloop_models.forensics.attribution.fingerprints import FingerprintDistances, fingerprints
 from redloop_models.forensics.attribution.grids import GridFinder
+from redloop_models.forensics.attribution.phases import PhaseNetwork
 from redloop_models.forensics.attribution.split import split_examples
 from redloop_models.forensics.attribution.windows import centre, choose_side
 from redloop_models.forensics.interface import PictureVerdict
@@ -137,6 +138,33 @@ def test_a_decoders_grid_is_found_in_a_cropped_picture():
     assert torch.equal(grid.block(made[20, :, :, :88], 32), made[20, :, 40:72, 48:80])
 
 
+def test_a_faint_pattern_of_cells_is_matched_after_a_crop_and_jpeg():
+    torch.manual_seed(0)
+    plain = 128 + 8 * torch.randn(24, 1, 48, 48).expand(-1, 3, -1, -1)
+    made, plain = (plain + 3 * torch.randn(8, 8).repeat(6, 6)).byte(), plain.byte()
+    samples = [fitting.Sample(window, target) for target, own in enumerate((made, plain)) for window in own[:16]]
+    fitting.fit_phases(network := PhaseNetwork(1), samples, epochs=5, seed=0, supervisor=Supervisor())
+    own, others = (
+        torch.cat([network.match(torch.tensor(as_jpeg(window[:, 3:, 6:].numpy(), 85))) for window in windows[16:]])
+        for windows in (made, plain)
+    )
+    assert own.min() > 2 * others.max()
+    assert network(made[16:, :, 3:, 6:])[:, 0].argmax(1).tolist() == [5 * 8 + 2] * 8
+    assert network.match(made[16].index_fill(0, torch.tensor(2), 255)) == 0  # a clipped colour can hold a watermark
+
+
+def test_a_model_of_format_3_without_a_phase_network_opens(model, tmp_path):
+    older = shutil.copytree(model, tmp_path / "model")
+    description, tensors = json.loads((older / "model.json").read_text()), load_file(older / "model.safetensors")
+    del description["reads_phases"]
+    (older / "model.json").write_text(json.dumps(description))
+    kept = {
+        name: each for name, each in tensors.items() if not any(new in name for new in ("phases", "match", "margin"))
+    }
+    save_file(kept, older / "model.safetensors")
+    assert labels(older, pictures("columns", 6)).count("columns") >= 5
+
+
 def test_an_unreadable_picture_is_named_in_its_place(model):
     first, second = pictures("rows", 2)
     verdicts = list(predict(model, [first, BROKEN, second]))
@@ -160,7 +188,7 @@ def test_a_killed_run_resumes_to_the_same_model_which_needs_no_other_file(tmp_pa
     def save(name, tensors):
         saved[name] = tensors
         saves.append(name)
-        if len(saves) in (2, 4):
+        if len(saves) in (2, 5):
             raise KeyboardInterrupt
 
     supervisor = Supervisor(save=save, load=saved.get)
@@ -169,7 +197,16 @@ def test_a_killed_run_resumes_to_the_same_model_which_needs_no_other_file(tmp_pa
             train(data_set(2), tmp_path / "resumed", supervisor=supervisor, **options)
     train(data_set(2), tmp_path / "resumed", supervisor=supervisor, **options)
     train(data_set(2), tmp_path / "whole", **options)
-    assert saves == ["reconstruct-0-0", *["classifier"] * 2, "fitted-copies-0-format-3", "held-out-copies-0-format-3"]
+    assert [*dict.fromkeys(saves)] == [
+        *("reconstruct-0-0", "classifier", "phases"),
+        *("fitted-copies-0-layout-4", "held-out-copies-0-layout-4"),
+    ]
+    assert [saves.count(name) for name in saved] == [
+        1,
+        *(saved[name]["step"] for name in ("classifier", "phases")),
+        1,
+        1,
+    ]
     assert saved["reconstruct-0-0"]["rows"].shape == (3, 3, 32, 32)
     assert (tmp_path / "resumed/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
     source.checkpoint.unlink()
@@ -223,7 +260,7 @@ def test_dinov2_is_kept_in_the_model_and_sees_no_colour(tmp_path, monkeypatch):
     cascade, window = Cascade.load(tmp_path), torch.tensor(pictures("columns", 1, "train")[0].decode())
     assert downloads == [True, True, False, False]
     embedding = cascade.embedder(window)
-    assert torch.equal(embedding, saved["fitted-copies-0-format-3"]["0-0/embedding"])
+    assert torch.equal(embedding, saved["fitted-copies-0-layout-4"]["0-0/embedding"])
     assert cascade.branches["lossless"].embedding_probe(embedding).argmax() == 0
     tinted = window + torch.tensor([0.0, -11.4, 58.7])[:, None, None] * torch.rand(32, 32)  # of the same brightness
     assert (cascade.embedder(tinted) - embedding).abs().mean() < (

@@ -20,10 +20,15 @@ def centre_crop(picture: np.ndarray, largest: int, smallest: int) -> np.ndarray:
     return np.pad(crop, [(0, 0), *((0, max(0, smallest - length)) for length in crop.shape[1:])], mode="symmetric")
 
 
-def local_mean(planes: Tensor, width: int) -> Tensor:
+def local_mean(planes: Tensor, width: int, padding: str = "reflect") -> Tensor:
     """A box filter as sums of shifted views, which on a CPU is faster than pooling."""
-    means = functional.pad(planes, (width // 2,) * 4, mode="reflect")
+    means = functional.pad(planes, (width // 2,) * 4, mode=padding)
     for axis in (1, 2):
         first, *others = (means.narrow(axis, shift, planes.shape[axis]) for shift in range(width))
         means = sum(others, first)
     return means / width**2
+
+
+def compressed(values: Tensor) -> Tensor:
+    """The inverse hyperbolic sine, which keeps edges from drowning faint detail. Torch's own is slower on a CPU."""
+    return (values.square() + 1).sqrt_().add_(values.abs()).log_().copysign_(values)

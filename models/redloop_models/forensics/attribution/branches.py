@@ -24,6 +24,7 @@ class Examination:
     features: Tensor  # the classifier's, with the strengths of what repeats every 8 px after them
     textures: Tensor  # with the classifier's early features after them
     embedding: Tensor  # empty if the model has no embedder
+    matches: Tensor  # of each known class's cells; zeros if the model has no phase network
     prints: Tensor  # a fingerprint for each offset of the grid that was tried
 
     def at_first_offset(self) -> Self:
@@ -55,7 +56,8 @@ class Branch(nn.Module):
         by_features = self.by_features(torch.stack([each.features for each in examined]))
         by_fingerprint = torch.stack([self.by_fingerprint(each.prints).amin(0) for each in examined])
         distances = torch.stack([by_features, by_fingerprint], dim=1)
-        return ClassEvidence(signals[:, : len(self.owners)], torch.stack(logits), distances)
+        matches = torch.stack([each.matches for each in examined])
+        return ClassEvidence(signals[:, : len(self.owners)], torch.stack(logits), distances, matches)
 
     def _logits(self, examined: Examination) -> list[Tensor]:
         by_embedding = [self.embedding_probe(examined.embedding)] if self.embedding_probe else []

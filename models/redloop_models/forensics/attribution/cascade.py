@@ -18,8 +18,9 @@ from redloop_models.forensics.attribution.embeddings import Embedder
 from redloop_models.forensics.attribution.fingerprints import LENGTH, fingerprints
 from redloop_models.forensics.attribution.grids import GridFinder
 from redloop_models.forensics.attribution.handling import HANDLINGS, JUDGED, Handling, with_reason
+from redloop_models.forensics.attribution.phases import PhaseNetwork
 from redloop_models.forensics.attribution.probes import LinearProbe
-from redloop_models.forensics.attribution.rules import DOUBT
+from redloop_models.forensics.attribution.rules import DOUBT, IDLE_VALUES
 from redloop_models.forensics.attribution.signals import SIGNAL_COUNT, TWO_TRIPS, Signals, measure_signals
 from redloop_models.forensics.attribution.textures import PARTS, textures
 from redloop_models.forensics.attribution.windows import MAX_SIDE, MIN_SIDE, centre, fitted_within
@@ -46,6 +47,7 @@ class CascadeDescription(ModelHeader):
     classes: list[str] = Field(min_length=1, max_length=MAX_CLASSES)  # the known ones
     backbone: str = Field(min_length=1)
     embeds: bool = False  # whether it holds DINOv2
+    reads_phases: bool = False  # whether it holds a phase network, and has rules for margins
     window: Side
     crop: Side
     autoencoders: list[AutoencoderDescription] = Field(max_length=MAX_AUTOENCODERS)
@@ -74,6 +76,7 @@ class Cascade:
     autoencoders: list[Autoencoder]
     classifier: Classifier
     embedder: Embedder | None
+    phases: PhaseNetwork | None
     router: LinearProbe  # from a picture's textures and fingerprint to its handling
     grids: list[GridFinder]
     branches: dict[Handling, Branch]
@@ -102,7 +105,8 @@ class Cascade:
         }
         grids = [GridFinder(autoencoder.layout.period) for autoencoder in autoencoders]
         router = LinearProbe(sum(PARTS) + LENGTH, len(HANDLINGS))
-        return cls(description, autoencoders, classifier, embedder, router, grids, branches)
+        phases = PhaseNetwork(len(description.classes)) if description.reads_phases else None
+        return cls(description, autoencoders, classifier, embedder, phases, router, grids, branches)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -124,6 +128,8 @@ class Cascade:
                 cascade = cls.around(description, autoencoders, classifier, embedder)
             if not description.knows_handling:
                 tensors = _from_format_1(tensors, cascade._parts.state_dict())
+            if not description.reads_phases:
+                tensors = _idle_rules(cascade._parts.state_dict()) | tensors
             for name, module in cascade._parts.items():
                 fill(module, part(name))
             for branch in cascade.branches.values():
@@ -136,6 +142,8 @@ class Cascade:
     def on(self, device: torch.device) -> Self:
         """Moves the networks that every picture meets."""
         self.classifier.to(device)
+        if self.phases:
+            self.phases.to(device)
         if self.embedder:
             self.embedder.place_on(device)
         return self
@@ -161,14 +169,17 @@ class Cascade:
         block = (self.grids[index].block if self.description.knows_handling else centre)(window, described.side)
         return measure_signals(self.autoencoders[index], block[None], described.signals)[0]
 
-    def examine(self, window: Tensor, own_textures: Tensor, prints: Tensor, *, every_offset: bool) -> Examination:
-        """`prints` is the fingerprint at the first offset."""
+    def examine(
+        self, window: Tensor, own_textures: Tensor, prints: Tensor, *, every_offset: bool, cells: bool = True
+    ) -> Examination:
+        """`prints` is the fingerprint at the first offset. Without `cells`, their matches are left at zero."""
         logits, features, early = self.classifier.examine(window, self.description.crop)
         if self.description.knows_handling:
             features = torch.cat([features, own_textures[-PARTS[-1] :]])
             prints = fingerprints(window, every_offset=True) if every_offset else prints
         embedding = self.embedder(window) if self.embedder else torch.empty(0)
-        return Examination(logits, features, torch.cat([own_textures, early]), embedding, prints)
+        matches = self.phases.match(window) if self.phases and cells else torch.zeros(len(self.description.classes))
+        return Examination(logits, features, torch.cat([own_textures, early]), embedding, matches, prints)
 
     def judge(self, name: str, picture: Tensor) -> PictureVerdict:
         """A picture that passes a gate is spared every later stage."""
@@ -185,7 +196,8 @@ class Cascade:
             signals[0, index] = self.signals(index, window)
             if branch.rules.passes_gate(index, signals[:, index]):
                 return branch.rules.gated_verdict(name, index)
-        examined = self.examine(window, own_textures, prints, every_offset=handling == "lossless")
+        cells = bool(branch.rules.match_weights.any())
+        examined = self.examine(window, own_textures, prints, every_offset=handling == "lossless", cells=cells)
         (verdict,) = branch.rules.decide([name], branch.evidence([examined], signals))
         return with_reason(verdict, handling)
 
@@ -193,6 +205,7 @@ class Cascade:
     def _parts(self) -> nn.ModuleDict:
         parts = {"classifier": self.classifier, "router": self.router, "grids": nn.ModuleList(self.grids)}
         parts |= {"embedder": self.embedder} if self.embedder else {}
+        parts |= {"phases": self.phases} if self.phases else {}
         return nn.ModuleDict(parts | {str(handling): branch for handling, branch in self.branches.items()})
 
 
@@ -204,6 +217,15 @@ def _from_format_1(stored: dict[str, Tensor], wanted: dict[str, Tensor]) -> dict
         tensors["lossless.rules.trust"] = torch.cat([trust.flatten(), torch.zeros(1)])
     kept = {name: tensor for name, tensor in tensors.items() if name in wanted}
     return kept | {name: torch.zeros(tensor.shape) for name, tensor in wanted.items() if name.startswith(added)}
+
+
+def _idle_rules(wanted: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The rules that an older model lacks, set so that they change no verdict."""
+    return {
+        name: torch.full(tensor.shape, value)
+        for name, tensor in wanted.items()
+        if (value := IDLE_VALUES.get(name.partition(".rules.")[2])) is not None
+    }
 
 
 def predict(

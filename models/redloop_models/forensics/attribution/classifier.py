@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from redloop_models.devices import mixed_precision
 from redloop_models.forensics.attribution.fingerprints import residuals
 from redloop_models.forensics.attribution.textures import detail_of, evened
-from redloop_models.forensics.planes import local_mean, luma_chroma
+from redloop_models.forensics.planes import compressed, local_mean, luma_chroma
 
 SCRATCH = "scratch"  # a very small ConvNeXt with no pretrained weights, which needs no download
 _DEFAULT_BACKBONES = {"cuda": "convnext_base.fb_in22k_ft_in1k", "cpu": "convnext_atto.d2_in1k"}
@@ -100,4 +100,5 @@ def _without_fine_colour(crops: Tensor) -> list[Tensor]:
     luma = luma_chroma(crops)[:, 0]
     colour = local_mean((crops - luma[:, None]).flatten(0, 1), 5).view(crops.shape)
     detail = detail_of(luma)
-    return [luma[:, None] + colour, torch.stack([detail.asinh(), evened(detail), detail_of(detail).asinh()], dim=1)]
+    forms = [compressed(detail), evened(detail), compressed(detail_of(detail))]
+    return [luma[:, None] + colour, torch.stack(forms, dim=1)]

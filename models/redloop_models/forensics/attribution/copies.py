@@ -20,7 +20,6 @@ from redloop_models.forensics.attribution.metric import summarise
 from redloop_models.forensics.attribution.signals import SIGNAL_COUNT
 from redloop_models.forensics.attribution.textures import PARTS, textures
 from redloop_models.forensics.interface import OUTLIER, PictureVerdict
-from redloop_models.forensics.model_files import FORMAT_VERSION
 from redloop_models.forensics.tensor_groups import flatten, group
 from redloop_models.supervision import Summary, Supervisor
 
@@ -30,6 +29,7 @@ _FEWEST_A_CLASS = 4
 _OTHER_HANDLINGS = 0.1  # the weight of their copies in a branch's probe, since a picture can be sent the wrong way
 _EMBEDDING_PENALTY = 0.1
 _PICTURES_A_CHECKPOINT = 16
+_LAYOUT = 4  # of a checkpoint, so that a run which an older version began measures its copies again
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,12 @@ def calibrate_branches(
         known = torch.tensor([copy.target for copy in own]), torch.tensor(typical)
         evidence = without_idle_autoencoders(classes, branch.owners, evidence, *known, lambda _: supervisor.progress(1))
         lesson = classes, branch.owners, evidence, *known
-        for row, verdict in zip(rows, verdicts_out_of_fold(*lesson, lambda _: supervisor.progress(1)), strict=True):
+        lossless = None if handling == "lossless" else cascade.branches["lossless"].rules
+        out_of_fold = verdicts_out_of_fold(*lesson, lambda _: supervisor.progress(1), lossless=lossless)
+        for row, verdict in zip(rows, out_of_fold, strict=True):
             if routed[row] == handling:
                 verdicts[row] = with_reason(verdict, handling)
-        branch.rules = calibrate(*lesson)
+        branch.rules = calibrate(*lesson, lossless=lossless)
     # Now that the rules are set, the probes may learn from these pictures too, which makes them a little surer.
     if len(fitted) + len(copies) <= _MOST_PICTURES * (1 + len(COPIES)):
         _fit_probes(cascade, fitted + copies, supervisor)
@@ -132,7 +134,7 @@ def _copies(
 ) -> Iterator[_Copy]:
     """Each picture as it is, and then its altered copies, with a checkpoint for each block of pictures."""
     for start in range(0, len(samples), _PICTURES_A_CHECKPOINT):
-        name = f"{'held-out' if held_out else 'fitted'}-copies-{start}-format-{FORMAT_VERSION}"
+        name = f"{'held-out' if held_out else 'fitted'}-copies-{start}-layout-{_LAYOUT}"
         saved = supervisor.load(name)
         kept = dict(saved or {})
         for row, sample in enumerate(samples[start : start + _PICTURES_A_CHECKPOINT], start):

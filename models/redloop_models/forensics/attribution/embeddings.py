@@ -24,6 +24,8 @@ class Embedder(nn.Module):
         super().__init__()
         self.network = create_network(NETWORK, pretrained=pretrained, img_size=_SIDE, dynamic_img_size=True)
         self.network.prune_intermediate_layers(_BLOCKS)
+        for block in self.network.blocks:
+            block.attn.fused_attn = False  # for so few tokens, plain products are faster on a CPU
         # The model keeps it in bfloat16, so training must see it rounded too.
         self.eval().requires_grad_(False).bfloat16().float()
 

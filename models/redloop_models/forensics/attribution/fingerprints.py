@@ -6,7 +6,8 @@ there too. A fingerprint keeps the rest.
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from redloop_models.forensics.planes import compressed, local_mean
 
 _PATCH = 4  # on the decoder's grid, since each position in an upsampled cell has its own statistics
 _VALUES = 3 * _PATCH**2
@@ -19,8 +20,8 @@ def residuals(pixels: Tensor) -> Tensor:
     """A decoder's traces are a grey level or two deep. Compressing the residual keeps edges from drowning them."""
     red, green, blue = pixels.float().unbind(1)
     opponents = torch.stack([green, red - green, blue - green], dim=1)
-    blurred = functional.avg_pool2d(functional.pad(opponents, (1, 1, 1, 1), "replicate"), 3, stride=1)
-    return (opponents - blurred).asinh()
+    blurred = local_mean(opponents.flatten(0, 1), 3, padding="replicate").view(opponents.shape)
+    return compressed(opponents - blurred)
 
 
 def fingerprints(window: Tensor, *, every_offset: bool) -> Tensor:
@@ -31,8 +32,13 @@ def fingerprints(window: Tensor, *, every_offset: bool) -> Tensor:
     detail = residuals(window[None])[0]
     detail = detail / (detail.square().mean((1, 2), keepdim=True) + _FLOOR).sqrt()
     offsets = range(_PATCH if every_offset else 1)
-    patches = (functional.unfold(detail[:, y:, x:], _PATCH, stride=_PATCH) for y in offsets for x in offsets)
+    patches = (patches_of(detail[:, y:, x:], _PATCH, _PATCH) for y in offsets for x in offsets)
     return torch.stack([log_covariance(each, _FLOOR) for each in patches])
+
+
+def patches_of(planes: Tensor, side: int, stride: int) -> Tensor:
+    """Values x patches."""
+    return planes.unfold(1, side, stride).unfold(2, side, stride).permute(0, 3, 4, 1, 2).flatten(3).flatten(0, 2)
 
 
 def log_covariance(patches: Tensor, floor: float) -> Tensor:

@@ -12,7 +12,7 @@ from redloop_models.forensics.attribution.textures import PRODUCTS, detail_of, f
 from redloop_models.forensics.attribution.windows import centre
 from redloop_models.forensics.planes import luma_chroma
 
-_UNCROPPED_BONUS = 1.5  # in deviations of chance, since most pictures start on their grid
+UNCROPPED_BONUS = 1.5  # in deviations of chance, since most pictures start on their grid
 
 
 class GridFinder(nn.Module):
@@ -35,7 +35,7 @@ class GridFinder(nn.Module):
         """The top and left of the first whole cell."""
         spectrum = torch.fft.fft2(folded(window, self.period)) * torch.fft.fft2(self.pattern).conj()
         matches = torch.fft.ifft2(spectrum.sum(0)).real.flatten()
-        matches[0] += _UNCROPPED_BONUS
+        matches[0] += UNCROPPED_BONUS
         return divmod(int(matches.argmax()), self.period)
 
     def block(self, window: Tensor, side: int) -> Tensor:

@@ -16,6 +16,7 @@ from redloop_models.forensics.interface import OUTLIER, PictureVerdict
 Handling = Literal["lossless", "compressed", "resized", "degraded"]
 HANDLINGS: tuple[Handling, ...] = get_args(Handling)
 JUDGED = HANDLINGS[:-1]
+JUDGED_QUALITIES = 68, 98  # of JPEG, from the first up to the second
 
 # The copies that training makes of each picture, besides the picture as it is
 COPIES: tuple[Handling, ...] = ("lossless", "compressed", "compressed", "compressed", "resized", "resized", "degraded")
@@ -33,7 +34,7 @@ def handled(window: Tensor, handling: Handling, random: np.random.Generator) -> 
         factor = random.uniform(0.6, 0.95) if random.random() < 0.5 else random.uniform(1.05, 1.7)
         pixels = rescaled(pixels, factor, _METHODS[random.integers(len(_METHODS))])
     if handling == "compressed":
-        pixels = as_jpeg(pixels, int(random.integers(68, 98)), full_colour=random.random() < 0.15)
+        pixels = as_jpeg(pixels, int(random.integers(*JUDGED_QUALITIES)), full_colour=random.random() < 0.15)
     if handling == "degraded":
         pixels = as_jpeg(pixels, int(random.integers(5, 45)))
     return torch.tensor(pixels)

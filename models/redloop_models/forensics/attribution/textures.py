@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from redloop_models.forensics.attribution.fingerprints import log_covariance
-from redloop_models.forensics.planes import local_mean, luma_chroma
+from redloop_models.forensics.attribution.fingerprints import log_covariance, patches_of
+from redloop_models.forensics.planes import compressed, local_mean, luma_chroma
 
 _LUMA_PATCH, _COLOUR_PATCH = 6, 4
 _PERIOD = 8
@@ -26,9 +26,9 @@ def textures(window: Tensor) -> Tensor:
     full, half, quarter = (detail_of(each) for each in (planes[:1], half, functional.avg_pool2d(half, 2)))
     # A stride of 3 meets every phase of a grid of 2, 4, 8 or 16 px.
     patches = [
-        *(_patches(form(full), _LUMA_PATCH, 3) for form in (torch.asinh, evened)),
-        *(_patches(form(half[:1]), _LUMA_PATCH, 1) for form in (torch.asinh, evened)),
-        *(_patches(each.asinh(), _COLOUR_PATCH, 1) for each in (half, quarter)),
+        *(patches_of(form(full), _LUMA_PATCH, 3) for form in (compressed, evened)),
+        *(patches_of(form(half[:1]), _LUMA_PATCH, 1) for form in (compressed, evened)),
+        *(patches_of(compressed(each), _COLOUR_PATCH, 1) for each in (half, quarter)),
     ]
     repeating = torch.fft.rfft2(folded(window, _PERIOD)).abs().add(0.02).log()
     return torch.cat([*(log_covariance(each, _FLOOR) for each in patches), repeating.flatten()])
@@ -49,7 +49,3 @@ def detail_of(planes: Tensor) -> Tensor:
 def evened(detail: Tensor) -> Tensor:
     """So that flat regions count as much as busy ones."""
     return detail / (local_mean(detail.square(), 5) + 0.1).sqrt()
-
-
-def _patches(planes: Tensor, side: int, stride: int) -> Tensor:
-    return planes.unfold(1, side, stride).unfold(2, side, stride).permute(0, 3, 4, 1, 2).flatten(3).flatten(0, 2)

@@ -1,4 +1,4 @@
-"""Train the cascade: read, make pictures from photos, fit the classifier and the branches, calibrate."""
+"""Train the cascade: read, make pictures from photos, fit the networks and the branches, calibrate."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from redloop_models.forensics.attribution.checkpoints import AutoencoderSource, 
 from redloop_models.forensics.attribution.classifier import SCRATCH, Classifier, choose_backbone, choose_crop
 from redloop_models.forensics.attribution.copies import calibrate_branches, fit_branches
 from redloop_models.forensics.attribution.embeddings import Embedder
-from redloop_models.forensics.attribution.fitting import Sample, fit_classifier
+from redloop_models.forensics.attribution.fitting import Sample, fit_classifier, fit_phases
 from redloop_models.forensics.attribution.rules import NO_GATE
 from redloop_models.forensics.attribution.signals import ONE_TRIP, TWO_TRIPS, reconstruct, signal_side
 from redloop_models.forensics.attribution.split import split_examples
@@ -50,7 +50,7 @@ def train(
     """
     if epochs is not None and epochs < 1:
         raise ValueError("epochs must be 1 or more")
-    seed %= 2**64
+    epochs, seed = epochs or DEFAULT_EPOCHS, seed % 2**64
     fitted, held_out = split_examples(examples)
     supervisor.progress(0)
     cascade = _untrained(fitted + held_out, autoencoders, backbone, seed)
@@ -68,18 +68,20 @@ def train(
     fitted_windows, held_out_windows, photo_windows = windows.split([len(fitted), len(held_out), len(photos)])
 
     made_until, fitted_until = (0.2 if photos else 0.03), (0.6 if autoencoders else 0.8)
-    halfway = (made_until + fitted_until) / 2
+    first, second = (made_until + (fitted_until - made_until) * share for share in (0.35, 0.55))
     samples = labelled(fitted, fitted_windows)
     samples += _from_photos(cascade, photo_windows, supervisor.within(0.03, made_until))
     fit_classifier(
         cascade.classifier,
         samples,
         crop=description.crop,
-        epochs=epochs or DEFAULT_EPOCHS,
+        epochs=epochs,
         seed=seed,
-        supervisor=supervisor.within(made_until, halfway),
+        supervisor=supervisor.within(made_until, first),
     )
-    copies = fit_branches(cascade, samples, seed, supervisor.within(halfway, fitted_until))
+    assert cascade.phases
+    fit_phases(cascade.phases, samples, epochs=epochs, seed=seed, supervisor=supervisor.within(first, second))
+    copies = fit_branches(cascade, samples, seed, supervisor.within(second, fitted_until))
     calibration = supervisor.within(fitted_until, 1)
     summary = calibrate_branches(cascade, labelled(held_out, held_out_windows), copies, seed, calibration)
     rules = cascade.branches["lossless"].rules
@@ -111,6 +113,7 @@ def _untrained(
         classes=classes,
         backbone=backbone,
         embeds=backbone != SCRATCH,
+        reads_phases=True,
         window=window,
         crop=choose_crop(window, device),
         autoencoders=[
@@ -127,7 +130,7 @@ def _untrained(
         torch.default_generator.manual_seed(seed)
         classifier = Classifier(backbone, len(classes) + 1, pretrained=True)
         embedder = Embedder(pretrained=True) if description.embeds else None
-    return Cascade.around(description, autoencoders, classifier, embedder).on(device)
+        return Cascade.around(description, autoencoders, classifier, embedder).on(device)
 
 
 def _read(examples: Sequence[PictureFile], side: int, supervisor: Supervisor) -> tuple[Tensor, list[str]]:
