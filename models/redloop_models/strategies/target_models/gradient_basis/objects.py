@@ -13,12 +13,12 @@ from torch import Tensor
 from redloop_models.core.history import History
 from redloop_models.core.target_types.boxes import GONE, LEAST_OVERLAP, Missed, detected, overlaps
 from redloop_models.solvers.geometry import unit
-from redloop_models.strategies.base import resized
-from redloop_models.strategies.target_models.gradient_basis.basis import CELLS
+from redloop_models.strategies.base import TorchStrategy, resized
+from redloop_models.strategies.target_models.gradient_basis.basis import CELLS, Basis
 from redloop_models.strategies.target_models.gradient_basis.canvas import Canvas
-from redloop_models.strategies.target_models.gradient_basis.model import GradientBasis
+from redloop_models.strategies.target_models.gradient_basis.model import _PASSES, _PASSES_BEFORE, GradientBasis
 from redloop_models.strategies.target_models.gradient_basis.process import Outcomes
-from redloop_models.strategies.target_models.gradient_basis.search import ImageSearch
+from redloop_models.strategies.target_models.gradient_basis.search import ImageSearch, Stage
 from redloop_models.strategies.transfer.members import Member
 from redloop_models.strategies.transfer.object_losses import (
     ObjectLoss,
@@ -33,18 +33,20 @@ from redloop_models.strategies.transfer.object_losses import (
 _CONTEXT = {"l2": 1.8, "linf": 2.5}  # a frame's sides over its objects'. In L-infinity a wider change costs nothing
 _LEAST_SIDE, _MOST_SIDE = 56, 378  # of a frame, in its own pixels
 _FINEST = 560  # the frame has the detail of a picture of this many pixels square
-_SCALES = (200, 300, 450)  # sides to which the whole picture is resized for a surrogate. The replies weigh them
+_SCALES = (230, 320, 450)  # sides to which the whole picture is resized for a surrogate. The replies weigh them
 _ZOOM = 0.3  # the most that each side strays from that, in logarithms
-_STEPS, _USUAL_FRAME = 9, 0.35  # gradients a pass, for a frame of up to this share of the picture
+_LARGEST_VIEW = 300  # the side of a square with as many pixels, which bounds a gradient's cost
+_STEPS = 9  # gradients a pass
+_MEMORY = 2  # stages whose gradients weigh against the new ones. More would stall a long change
 _MISSED_WEIGHT = 0.2  # of an object that is missed already, beside the one that is held most firmly
 _STRAIGHTENING = 0.7  # a score holds up at first and then gives way, so this power of the progress is more linear
 _LOOKALIKES = 12  # objects among which one is chosen to imitate
 
 # By goal. None stands for the imitation of another object.
 _LOSSES: dict[str, tuple[ObjectLoss | None, ...]] = {
-    "surest": (lose_nearby_parts, None, lose_parts, lose_activity),
-    "every": (lose_nearby_parts, lose_parts, lose_activity, lose_classes),
-    "relabel": (None, lose_nearby_parts, None, None),
+    "surest": (lose_nearby_parts, None, lose_nearby_parts),
+    "every": (lose_nearby_parts, lose_parts, lose_activity),
+    "relabel": (None, lose_nearby_parts, None),
 }
 
 # The default surrogates that take turns. ConvNeXts' and transformers' features carry over to detectors much less well.
@@ -77,7 +79,7 @@ class ObjectCanvas(Canvas):
         lengths = np.minimum((stop - start) * min(_FINEST / side, 1), _MOST_SIDE)
         self.size = [CELLS * max(round(length / CELLS), 1) for length in lengths]
         self._boxes = [_region(*(own - start) * self.size / (stop - start)) for own in corners]
-        self.share = (stop - start) / side
+        self._share = (stop - start) / side
 
     def view(self, member: Member, scale: float, details: np.ndarray, generator: np.random.Generator) -> ObjectView:
         """Return a look at the frame, in which the objects that this answer holds most firmly count most."""
@@ -85,7 +87,11 @@ class ObjectCanvas(Canvas):
         weights, firmness = torch.zeros(1, *self.size), np.exp(margins.min() - margins).clip(_MISSED_WEIGHT)
         for box, weight in zip(self._boxes, firmness.tolist(), strict=True):
             weights[box].clamp_(min=weight)
-        size = self.share * scale * np.exp(generator.uniform(-_ZOOM, _ZOOM, 2))
+        size = (
+            self._share
+            * min(scale, _LARGEST_VIEW / math.sqrt(self._share.prod()))
+            * np.exp(generator.uniform(-_ZOOM, _ZOOM, 2))
+        )
         return ObjectView(member, self.picture, weights, size, generator)
 
     def change_of(self, row: int) -> tuple[Tensor, float]:
@@ -121,6 +127,19 @@ class ObjectBasis(GradientBasis):
     matches_classes = False
     search = ObjectSearch
 
+    def __init__(self, history: History, settings: TorchStrategy) -> None:
+        super().__init__(history, settings)
+        # A transformer's gradient transfers only where its patches lie as the target's do.
+        members = [each for each in self._members if each.surrogate.resizable] or self._members
+        chosen = [each for name in _TURNS for each in members if name in each.surrogate.name]
+        self._turns = members if settings.surrogates or not chosen else chosen
+        self._members = [each for each in members if any(each is other for other in self._turns)]
+
+    def _basis(self, image: int, canvas: Canvas, record: np.ndarray, last: Stage | None) -> Basis:
+        recent = record.copy()
+        recent[_PASSES_BEFORE] = min(record[_PASSES_BEFORE], _MEMORY * record[_PASSES])
+        return super()._basis(image, canvas, recent, last)
+
     def _canvas(self, image: int) -> Canvas:
         return ObjectCanvas(self.history, image)
 
@@ -140,8 +159,7 @@ class ObjectBasis(GradientBasis):
         goal = canvas.criterion.goal
         lookalike = None if goal == "every" else self._lookalike(image, canvas, generator)
         kinds = list(product(_SCALES, _LOSSES[goal]))
-        steps = round(_STEPS * min(math.sqrt(_USUAL_FRAME / canvas.share.prod()), 1))
-        for turn in range(passes.start * steps, passes.stop * steps):
+        for turn in range(passes.start * _STEPS, passes.stop * _STEPS):
             member, kind = members[turn % len(members)], turn % len(kinds)
             scale, loss = kinds[kind]
             view = canvas.view(member, scale, details, generator)
@@ -154,13 +172,6 @@ class ObjectBasis(GradientBasis):
                 (gradient,) = torch.autograd.grad(loss(view, picture), picture)
             sums[kind] = unit(gradient.nan_to_num(0, 0, 0)) + sums.get(kind, 0)
         return [sums[kind] for kind in sorted(sums)]
-
-    @cached_property
-    def _turns(self) -> list[Member]:
-        # A transformer's gradient transfers only where its patches lie as the target's do.
-        members = [each for each in self._members if each.surrogate.resizable] or self._members
-        chosen = [each for name in _TURNS for each in members if name in each.surrogate.name]
-        return members if self.settings.surrogates or not chosen else chosen
 
     def _lookalike(
         self, image: int, canvas: ObjectCanvas, generator: np.random.Generator
