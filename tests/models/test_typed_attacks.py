@@ -96,3 +96,28 @@ def test_objects_are_hidden_by_a_change_around_them(goal, norm):
     assert [score < 0.5 for score in scores] == [True, goal == "every"]
     assert found.score < noise.score / 2
     assert goal == "every" or np.array_equal(found.example(0)[..., 100:], PHOTO.numpy()[..., 100:])
+
+
+def test_an_object_gets_a_wrong_label_by_imitating_another():
+    surrogate = network(12)
+
+    def signatures(pixels):
+        (maps,) = surrogate.body.network.forward_intermediates(
+            (pixels - surrogate.mean) / surrogate.deviation, indices=[-2], intermediates_only=True
+        )
+        return [maps[0, :, b // 16 : d // 16 + 1, a // 16 : c // 16 + 1].mean((1, 2)) for a, b, c, d in BOXES]
+
+    def detect(pixels):
+        """The fox becomes a hen once its features have gone a fifth of the way to the hen's."""
+        way = float((signatures(pixels)[0] - fox) @ (hen - fox) / (hen - fox).square().sum())
+        share = 1 / (1 + np.exp(15 * (way - 0.2)))
+        first = {"label": "fox" if share > 0.5 else "hen", "score": max(share, 1 - share), "xyxy": BOXES[0]}
+        return [first, {"label": "hen", "score": 0.8, "xyxy": BOXES[1]}]
+
+    (fox, hen), options = signatures(PHOTO[None]), {"confidence": 0.5, "object_goal": "relabel"}
+    found, noise = (
+        attack(strategy, "boxes", options, detect)
+        for strategy in (Learned(surrogates=[surrogate], device="cpu"), RandomSearch())
+    )
+    assert detect(torch.tensor(found.example(0))[None])[0]["label"] == "hen"
+    assert found.score < min(noise.score / 2, 0.02)
