@@ -14,7 +14,6 @@ from redloop.outbox.redaction import redact
 from redloop.outbox.side_calls import SideCalls
 from redloop.outbox.transport import Reply, Transport
 from redloop.protocols import BadReply
-from redloop.protocols.gradio import Gradio
 from redloop.schemas.secrets import Secrets
 from redloop.schemas.states import Action
 from redloop.schemas.targets import TargetSpec
@@ -61,10 +60,11 @@ class Channel:
         return reply
 
     def deliver(self, request: httpx.Request, *, deadline: float) -> Reply:
-        """As `send`, for a request that a protocol has built. A Gradio app is first sent the picture on its own."""
-        if not isinstance(wire := self._spec.wire, Gradio):
+        """As `send`, for a request that a protocol has built. Some upload the picture on its own first."""
+        wire = self._spec.wire
+        if (upload := wire.upload_request(self._spec, request)) is None:
             return self.send(request, deadline=deadline)
-        reply = self.send(upload := wire.upload_request(self._spec, request.content), deadline=deadline)
+        reply = self.send(upload, deadline=deadline)
         if not reply.is_success:
             return reply
         self._side_calls.record(Action.UPLOAD, upload, reply)

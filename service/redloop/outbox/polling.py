@@ -16,7 +16,6 @@ from redloop.outbox.audit_log import keep, kept, new_call, patiently
 from redloop.outbox.channel import Channel
 from redloop.outbox.operations import Pending
 from redloop.outbox.transport import Reply
-from redloop.protocols.gradio import Gradio
 from redloop.schemas.states import Action, Outcome, Owner
 from redloop.schemas.targets import TargetSpec
 from redloop.store import Store, find
@@ -70,7 +69,7 @@ class Poller:
                 now, spec = time_now(session), target.spec
                 call.status, call.sealed_poll_url = reply.status, reply.sealed_location
                 call.deadline = now + spec.poll_timeout
-                gap = 0 if isinstance(spec.wire, Gradio) else spec.poll_every  # Gradio holds a poll until the job ends
+                gap = 0 if spec.wire.holds_polls else spec.poll_every
                 call.poll_at = now + max(gap, gate.padded(reply.retry_after or 0))
 
     def _take_turn(self, call_id: int) -> _Poll | Reply | float | None:

@@ -51,6 +51,7 @@ class Gradio(PictureFileProtocol[GradioOptions]):
 
     name = "gradio"
     options = GradioOptions
+    discovers = holds_polls = True
 
     def check(self, spec: GradioOptions) -> None:
         super().check(spec)
@@ -69,24 +70,29 @@ class Gradio(PictureFileProtocol[GradioOptions]):
 
     def carrying(self, spec: GradioOptions, file: bytes) -> httpx.Request:
         """It is logged as it is, and leaves as `upload_request` and then `call_request`."""
-        return httpx.Request("POST", self.call_url(spec), content=file)
+        return httpx.Request("POST", _call_url(spec), content=file)
 
-    def call_url(self, spec: GradioOptions) -> str:
-        return f"{_root(spec)}/call/{quote(_function(spec)[0], safe='')}"
+    def job_address(self, spec: GradioOptions) -> str:
+        return f"{_call_url(spec)}/{{event_id}}"
 
-    def upload_request(self, spec: GradioOptions, file: bytes) -> httpx.Request:
-        request = httpx.Request("POST", f"{_root(spec)}/upload", files={"files": file_part(file, spec.format)})
-        request.read()
-        return request
+    def upload_request(self, spec: GradioOptions, request: httpx.Request) -> httpx.Request:
+        upload = httpx.Request(
+            "POST", f"{_root(spec)}/upload", files={"files": file_part(request.content, spec.format)}
+        )
+        upload.read()
+        return upload
 
     def call_request(self, spec: GradioOptions, uploaded: bytes) -> httpx.Request:
-        """From the reply to the upload. Raises BadReply."""
         match parse_document(uploaded):
             case [str(path)]:
                 name = file_part(b"", spec.format)[0]  # Gradio goes by it when it saves the picture again
                 picture = {"path": path, "orig_name": name, "meta": {"_type": "gradio.FileData"}}
-                return httpx.Request("POST", self.call_url(spec), json={"data": _arguments(spec, picture)})
+                return httpx.Request("POST", _call_url(spec), json={"data": _arguments(spec, picture)})
         raise BadReply(f"the upload gave no path: {excerpt(uploaded)}")
+
+
+def _call_url(spec: GradioOptions) -> str:
+    return f"{_root(spec)}/call/{quote(_function(spec)[0], safe='')}"
 
 
 def _root(spec: GradioOptions) -> str:

@@ -48,6 +48,7 @@ class Oip(TensorProtocol[OipOptions]):
 
     name = "oip"
     options = OipOptions
+    discovers = True
 
     def discover(self, spec: OipOptions, fetch: Fetch) -> dict[str, Any]:
         model = as_object(fetch(f"{spec.base_url}/v2/{spec.model_path}"))

@@ -95,6 +95,8 @@ class Protocol(ABC, Generic[Options]):
     name: ClassVar[str]
     options: ClassVar[type[CommonOptions]]
     auth_header: ClassVar[str] = "Authorization: Bearer"
+    discovers: ClassVar[bool] = False  # the server describes itself
+    holds_polls: ClassVar[bool] = False  # the server answers a poll only when the job has ended
 
     @classmethod
     def settings(cls) -> set[str]:
@@ -118,6 +120,18 @@ class Protocol(ABC, Generic[Options]):
 
     def per_request(self, spec: Options) -> int:
         return spec.batch_size
+
+    def upload_request(self, spec: Options, request: httpx.Request) -> httpx.Request | None:
+        """What must be sent in place of an encoded request, for a server that takes the picture on its own first."""
+        return None
+
+    def call_request(self, spec: Options, uploaded: bytes) -> httpx.Request:
+        """The request that follows from the reply to that upload. Raises BadReply."""
+        raise NotImplementedError
+
+    def job_address(self, spec: Options) -> str | None:
+        """Where its jobs are polled for, if the protocol fixes that."""
+        return None
 
     def discover(self, spec: Options, fetch: Fetch) -> dict[str, Any]:
         """Settings that the server can tell. Raises ValueError if the user's do not fit them."""

@@ -148,7 +148,7 @@ def discover(store: Store, target_id: int, *, again: bool = False) -> None:
     with store.read() as session:
         target = find(session, Target, target_id)
     spec = target.spec
-    if not {"metadata", "app"} & spec.wire.settings() or (spec.metadata and not again):
+    if not spec.wire.discovers or (spec.metadata and not again):
         return
     with closing(Channel(spec, key_of(store, target), SideCalls(store, target))) as channel, as_bad_input():
         told = spec.wire.discover(spec, partial(_fetch, channel))

@@ -19,7 +19,6 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
-from redloop.protocols.gradio import Gradio
 from redloop.protocols.registry import PROTOCOLS, ProtocolOptions
 from redloop.schemas.access import Access, unusual_scheme
 from redloop.schemas.fields import Duration, Name, RequestModel, ResponseModel
@@ -91,7 +90,7 @@ class TargetSpec(Limits, Access, ProtocolOptions):
     @property
     def job_address(self) -> str | None:
         """Where a job is polled for, in the form of `poll`."""
-        return f"{self.wire.call_url(self)}/{{event_id}}" if isinstance(self.wire, Gradio) else self.poll
+        return self.wire.job_address(self) or self.poll
 
     @property
     def title(self) -> str:
