@@ -68,6 +68,9 @@ _DIRECT = {
     "efficientnet-mlp": PhotoTarget(
         "timm/efficientnet_b0.ra_in1k", "EfficientNet-B0", partial(own.frozen, hidden=128), own.twenty
     ),
+    "tuned-transformer": PhotoTarget(
+        "timm/vit_small_patch16_224.augreg_in21k", "ViT-S/16", own.lightly_tuned, own.five
+    ),
     "zero-shot": PhotoTarget("google/siglip-base-patch16-224", "SigLIP-B/16", own.zero_shot, own.twelve),
     "tuned-convnext": PhotoTarget(_CONVNEXT, "ConvNeXt-T (ImageNet-22k)", own.regrouped, own.twelve),
     "swin": PhotoTarget("timm/swin_tiny_patch4_window7_224.ms_in1k", "Swin-T"),
