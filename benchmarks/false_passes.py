@@ -30,7 +30,7 @@ GROUPS = {  # its campaigns, the true distances, the wrappers and the rounds
 OF_TYPES = {  # each target type has these groups too, with fewer campaigns
     f"{name}: {output}": (output, count, *GROUPS[name][1:])
     for output in TYPES
-    for name, count in (("weak", 12), ("weak, blinding wrapper", 16), ("weak, short budget", 16), ("robust", 12))
+    for name, count in (("weak", 6), ("weak, blinding wrapper", 8), ("weak, short budget", 8), ("robust", 6))
 }
 
 

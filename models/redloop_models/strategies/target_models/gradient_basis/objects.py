@@ -198,11 +198,10 @@ class ObjectBasis(GradientBasis):
         member, scale = self._turns[0], _SCALES[0]
         if not others or not (mine := view_of(image, own, member, scale)).has_maps:
             return None
-        best = max(
-            sorted(others, key=lambda each: -each[1][1])[:_LOOKALIKES],
-            key=lambda each: float(torch.cosine_similarity(view_of(*each, member, scale).signature, mine.signature, 0)),
+        views = [partial(view_of, *each) for each in sorted(others, key=lambda each: -each[1][1])[:_LOOKALIKES]]
+        return max(
+            views, key=lambda view: float(torch.cosine_similarity(view(member, scale).signature, mine.signature, 0))
         )
-        return partial(view_of, *best)
 
 
 def _clean_details(history: History, image: int) -> np.ndarray:
