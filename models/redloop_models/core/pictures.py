@@ -39,7 +39,7 @@ def bands(pixels: np.ndarray) -> Iterator[tuple[EllipsisType, slice, slice]]:
 
 def in_bands(formula: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, dtype: type = np.float32) -> np.ndarray:
     """Apply a formula that works value by value."""
-    result = np.empty(pixels.shape, dtype)
+    result: np.ndarray = np.empty(pixels.shape, dtype)
     for band in bands(pixels):
         result[band] = formula(pixels[band])
     return result

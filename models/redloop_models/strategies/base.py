@@ -75,7 +75,7 @@ def margin_loss(history: History, images: np.ndarray, device: torch.device | str
 
 def as_tensor(pixels: np.ndarray) -> Tensor:
     """Share the array's memory where torch allows that, so the tensor must not be written to."""
-    return torch.from_numpy(np.require(pixels, np.float32, "CW"))
+    return torch.from_numpy(np.require(pixels, np.float32, ["C", "W"]))
 
 
 def resized(pixels: Tensor, size: Sequence[int]) -> Tensor:

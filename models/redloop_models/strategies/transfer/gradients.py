@@ -22,8 +22,9 @@ _JITTER = 0.08  # of a side
 _PATCHED_WEIGHT, _KIN_WEIGHT = 0.7, 2.0
 _KIN_NOISE = 0.004  # hides the finest details of a backbone's gradient, which tuning does not keep
 # A long change must look like something, so it gets gradients that hold at any scale and for a whole kind of class.
-_FINE, _COARSE = 0.005, 0.02  # lengths, between which these three set in
+_FINE, _COARSE = 0.008, 0.025  # lengths in L2, between which these three set in
 _BLUR, _LEAST_ZOOM, _TEMPERATURE = 1.8, 0.6, 3.0
+_LATER_IN_LINF = 4
 
 Loss = Callable[..., Tensor]
 """From a member's output and a `temperature` to the margin, as with `MarginLoss`."""
@@ -64,8 +65,9 @@ def sum_gradients(
     return [sums[family] for family in sorted(sums)]
 
 
-def coarseness(length: float) -> float:
+def coarseness(length: float, norm: str) -> float:
     """Return 0 for a change that only the finest gradients can make short enough, and up to 1 for a long one."""
+    length /= _LATER_IN_LINF if norm == "linf" else 1
     return float(np.interp(np.log(length), np.log([_FINE, _COARSE]), [0, 1]))
 
 

@@ -200,7 +200,9 @@ class GradientBasis(TargetModel):
     def _coarse(self, image: int) -> float:
         history = self.history
         length = history.rows["norm"][leading_row(history, image)] / history.diagonals[image]
-        return coarseness(max(length * (1 if best_rows(history, image) >= 0 else _AHEAD), 1e-9))
+        return coarseness(
+            max(length * (1 if best_rows(history, image) >= 0 else _AHEAD), 1e-9), history.task.distance.name
+        )
 
     def _records(self, state: State) -> np.ndarray:
         return state["stages"].numpy().copy() if "stages" in state else np.zeros((len(self.history.open), 5), np.int64)

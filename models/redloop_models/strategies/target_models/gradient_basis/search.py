@@ -117,7 +117,7 @@ class ImageSearch:
             # An image with no example counts as 1, so its last tries had better be too long than too short.
             shortest = max(lead * least * math.sqrt(haste), _LAST_TRY / 6 ** min(turns - 1, 9) * (not self._fooled))
             shortest = max(shortest, (lead + 1 / 255) * counts_levels(history))  # or rounding would hold it back
-            return shortest, max(lead * (2.5 - coarseness(lead)) * haste, shortest)
+            return shortest, max(lead * (2.5 - coarseness(lead, history.task.distance.name)) * haste, shortest)
         if history.noisy:  # the lead may be luck
             return 0.5 * lead, 1.5 * lead
         if counts_levels(history) and history.task.medium.jpeg_quality is None:
