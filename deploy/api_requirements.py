@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-WORKERS_ONLY = ("huggingface", "opencv", "scikit", "scipy", "timm", "torch", "transformers")
+WORKERS_ONLY = ("huggingface", "scikit", "scipy", "timm", "torch", "transformers")
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]

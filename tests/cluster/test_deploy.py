@@ -152,3 +152,23 @@ def test_composes_commands_run_a_campaign_on_s3_as_plain_processes(
     assert without_its_gpu.returncode == 2
     assert b"torch finds none" in without_its_gpu.stderr
     assert batch_job(REDLOOP_WORKER_DEVICE="cpu").returncode == 0
+
+
+def test_the_control_plane_sends_a_picture_with_what_its_image_installs():
+    script = """
+import runpy, sys
+from importlib.metadata import packages_distributions
+
+left_out = runpy.run_path("deploy/api_requirements.py")["WORKERS_ONLY"]
+for module, packages in packages_distributions().items():
+    if all(package.startswith(left_out) for package in packages):
+        sys.modules[module] = None
+
+import numpy as np
+import redloop.api
+from redloop_models.core.pictures import Picture
+
+assert sys.modules["torch"] is None
+assert Picture(np.zeros((3, 8, 8), np.float32)).file().startswith(b"\\x89PNG")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True, capture_output=True)
