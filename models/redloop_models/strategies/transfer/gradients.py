@@ -22,9 +22,9 @@ _JITTER = 0.08  # of a side
 _PATCHED_WEIGHT, _KIN_WEIGHT = 0.7, 2.0
 _KIN_NOISE = 0.004  # hides the finest details of a backbone's gradient, which tuning does not keep
 # A long change must look like something, so it gets gradients that hold at any scale and for a whole kind of class.
-_FINE, _COARSE = 0.008, 0.025  # lengths in L2, between which these three set in
+_FINE, _COARSE = 0.005, 0.02  # lengths in L2, between which these three set in
 _BLUR, _LEAST_ZOOM, _TEMPERATURE = 1.8, 0.6, 3.0
-_LATER_IN_LINF = 4
+_LATER_IN_LINF = 6
 
 Loss = Callable[..., Tensor]
 """From a member's output and a `temperature` to the margin, as with `MarginLoss`."""
