@@ -141,6 +141,14 @@ def test_no_backbone_is_named_for_a_stranger_and_the_search_takes_a_tenth_at_mos
     assert 10 <= len(record.tests) <= 16
 
 
+def test_a_stranger_that_heeds_a_probe_upside_down_too_is_not_named(folders, listing):
+    """These two have patches of one size, so any pattern that repeats with the patches moves both."""
+    listing("without = ['ResNet-50 (torchvision V2)', 'CLIP ViT-B/32', 'CLIP ViT-B/16']\n", Other=folders["other"])
+    record = search_only(start(budget=480), Service(folders["own"]))
+    assert any(test.control for test in record.tests)
+    assert record.findings() == {}
+
+
 def test_answers_to_tests_may_be_lost_or_come_in_any_order(folders, listing):
     listing(Other=folders["other"], Own=folders["own"])
     allowance = Allowance(width=12, per_request=1, rounds=40)

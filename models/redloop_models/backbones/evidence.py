@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 Group = Sequence[str]
 
 _CERTAIN, LIKELY, _POSSIBLE, _RIVAL = 9.0, 5.0, 0.0, 4.0  # logarithms of Bayes factors
+_LOOKALIKE = -8.0  # the same for a stranger that heeds a probe only for its grid or colours, before any control
 DECOYS = ("(noise 1)", "(noise 2)")  # they fill a short list, so that there is something to compare with
 _GAINS = np.array([4.0, 8.0, 16.0])  # how much more a backbone's own probes move a target than others' do
 _RESAMPLING = 0.5  # what rounding to 8 bits adds to a picture's response, in probes
@@ -23,11 +25,13 @@ class Evidence:
     """A picture with m probes gets a squared response that is exponential, with mean blur^2 + s (m + r + g^2 h).
 
     Here h is 1 if one of them was made for the target's backbone, and g is a gain. Both g and s are integrated out.
+    A control is a probe turned upside down. Its backbone does not heed it, but a lookalike does.
     """
 
     groups: Sequence[Group]
     responses: np.ndarray  # pictures x scores: each reply less that to the bare background
     blur: float  # the least response that means anything
+    controls: np.ndarray  # for each picture
 
     @cached_property
     def ranking(self) -> list[tuple[str, float]]:
@@ -39,20 +43,26 @@ class Evidence:
             means = self.blur**2 + scales * shares
             return np.logaddexp.reduce(-(np.log(means) + energies / means).sum(-1))
 
+        def with_gain(heeded: np.ndarray) -> float:
+            ratios = log_likelihood(usual + np.square(_GAINS)[:, None] * heeded) - log_likelihood(usual)
+            return float(np.logaddexp.reduce(ratios) - math.log(len(_GAINS)))
+
         factors = {}
         for name in (each for each in self.uses if each not in DECOYS):
-            shares = usual + np.square(_GAINS)[:, None] * [name in group for group in self.groups]
-            ratios = log_likelihood(shares) - log_likelihood(usual)
-            factors[name] = float(np.logaddexp.reduce(ratios) - math.log(len(_GAINS)))
+            own = self._carry(name)
+            factors[name] = with_gain(own & ~self.controls) - float(np.logaddexp(0, with_gain(own) + _LOOKALIKE))
         return sorted(factors.items(), key=lambda item: -item[1])
 
     def gain(self, name: str) -> float:
         """Return how many times as far its probes moved the replies as another probe did."""
-        own = np.array([name in group for group in self.groups])
+        own = self._carry(name) & ~self.controls
         if own.all():
             return 1.0
         each = self._energies[~own].sum() / self._sizes[~own].sum()
         return math.sqrt(max((self._energies[own] / each - self._sizes[own] + 1).mean(), 1))
+
+    def _carry(self, name: str) -> np.ndarray:
+        return np.array([name in group for group in self.groups])
 
     @cached_property
     def _sizes(self) -> np.ndarray:
@@ -67,7 +77,7 @@ class Evidence:
 
     @cached_property
     def uses(self) -> Counter[str]:
-        return Counter(name for group in self.groups for name in group)
+        return Counter(name for group in compress(self.groups, ~self.controls) for name in group)
 
     @property
     def is_certain(self) -> bool:
@@ -79,9 +89,16 @@ class Evidence:
         alone = [leader] in map(list, self.groups)
         return alone and best >= factor and all(other < best - _RIVAL for _, other in others)
 
+    @property
+    def needs_control(self) -> bool:
+        """Whether the leader is likely, and has had more pictures of its own than controls."""
+        leader, factor = self.ranking[0]
+        own = self.controls[self._carry(leader) & (self._sizes == 1)]
+        return factor >= LIKELY and (~own).sum() > own.sum() and not self.is_certain
+
     def leads(self, variants: int) -> list[str]:
         """Return the backbones that are worth a picture of their own. There are none once one is certain."""
-        if self._leads_by(_CERTAIN + 3):
+        if self._leads_by(_CERTAIN + 1):
             return []
         near = [name for name, factor in self.ranking if factor > max(_POSSIBLE, self.ranking[0][1] - _RIVAL)]
         return [name for name in near if self.uses[name] < variants][:2]

@@ -20,6 +20,7 @@ class SentTest(Struct, kw_only=True):
 
     border: Framing | None = None
     probes: list[tuple[str, int]] = []  # each a backbone's name and a variant
+    control: bool = False  # its probe is upside down
     row: int | None = None  # of its answer
 
 

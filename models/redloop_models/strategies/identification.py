@@ -1,6 +1,6 @@
 """Finds the target's framing and backbone, with at most a tenth of the budget where nothing matches.
 
-border tests ─► framing ─► every backbone's probes, in groups ─► the leads, each alone ─► a match or none
+border tests ─► framing ─► every backbone's probes, in groups ─► the leads, each alone ─► a control ─► a match or none
 """
 
 from collections.abc import Sequence
@@ -53,7 +53,8 @@ class Identification:
         if test.border is not None:
             return test.border.scramble_border(as_tensor(self._history.original(self._record.carrier)), (SIDE, SIDE))
         assert self._record.framing is not None
-        view = probe_picture([_LOUDNESS * self._candidates.probes(name)[variant] for name, variant in test.probes])
+        patterns = [_LOUDNESS * self._candidates.probes(name)[variant] for name, variant in test.probes]
+        view = probe_picture([each.flip(1, 2) if test.control else each for each in patterns])
         return self._record.framing.place(view, self._shape)
 
     @property
@@ -116,7 +117,8 @@ class Identification:
         tests = self._probe_tests(sent, progress)
         if (tests or sent) and all(test.probes or test.row is None for test in sent):
             tests = [SentTest(), *tests]  # the bare background
-        return tests[: max(self._allowed + VARIANTS * self._is_likely() - len(record.tests), 0)]
+        # The last one is kept for a control, which may refute a match.
+        return tests[: max(self._allowed + (VARIANTS if self._is_likely() else -1) - len(record.tests), 0)]
 
     def _border_tests(self) -> list[SentTest]:
         """Return the next ones, or else settle the framing."""
@@ -143,8 +145,11 @@ class Identification:
     def _probe_tests(self, sent: Sequence[SentTest], progress: Progress) -> list[SentTest]:
         """First all that are at hand, then the leads, and if there is none those that must be downloaded."""
         record, candidates = self._record, self._candidates
-        used = [name for test in sent for name, _ in test.probes]
+        used = [name for test in sent if not test.control for name, _ in test.probes]
         evidence = self._evidence()
+        if evidence and evidence.needs_control:
+            leader = evidence.ranking[0][0]
+            return [SentTest(probes=[(leader, used.count(leader) - 1)], control=True)]
         groups = [[name] for name in evidence.leads(VARIANTS) if used.count(name) < VARIANTS] if evidence else []
         for names in (candidates.first(), candidates.last()):
             if not groups and not self._is_likely() and self._room >= 2:
@@ -165,12 +170,13 @@ class Identification:
         return name not in self._record.skipped
 
     def _evidence(self) -> Evidence | None:
-        answered = {test.row: test.probes for test in self._record.tests if not test.border and test.row is not None}
-        reference = next((row for row, probes in answered.items() if not probes), None)
-        groups = {row: [name for name, _ in probes] for row, probes in answered.items() if probes}
+        answered = {test.row: test for test in self._record.tests if not test.border and test.row is not None}
+        reference = next((row for row, test in answered.items() if not test.probes), None)
+        groups = {row: [name for name, _ in test.probes] for row, test in answered.items() if test.probes}
         if reference is None or all(name in DECOYS for group in groups.values() for name in group):
             return None
-        return Evidence([*groups.values()], *responses(self._history, [*groups], reference))
+        controls = np.array([answered[row].control for row in groups])
+        return Evidence([*groups.values()], *responses(self._history, [*groups], reference), controls)
 
     def _is_likely(self) -> bool:
         return (evidence := self._evidence()) is not None and evidence.ranking[0][1] >= LIKELY

@@ -16,6 +16,7 @@ from redloop_models.surrogates.bare import BareBackbone
 _PICTURES, _CLASSES = 4, 20  # at most
 _ENOUGH = 8  # differences between scores
 _HOPELESS = 1.0
+_TIE = 1e-4  # two kernels may differ only in their rounding, as when they enlarge a picture
 
 
 def closest_framing(
@@ -44,7 +45,8 @@ def closest_framing(
     tried = [near] if near else [Framing(crop, stretch) for crop in CROPS[:-1] for stretch in stretches]
     best = min([*[None] * surrogate.any_size, *tried], key=error)
     for _ in range(2):
-        best = best if best is None or error(best) > _HOPELESS else min([best, *best.neighbours()], key=error)
+        if best is not None and error(best) <= _HOPELESS:
+            best = min([best, *(each for each in best.neighbours() if error(each) < error(best) - _TIE)], key=error)
     return error(best), best
 
 
