@@ -101,15 +101,15 @@ def test_the_command_breaks_a_detector_that_really_detects(scenes, detector_file
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_chosen_label_is_given(scenes, detector, tmp_path, method):
-    summary = run_dag(*scenes, detector, tmp_path / "out", DagOptions(method=method, label="Green", limit=1))
+    summary = run_dag(*scenes, detector, tmp_path / "out", DagOptions(method=method, label="Blue", limit=1))
     found = detector.detect(pixels_of(tmp_path / "out/adversarial/0.png"))
     with open_scenes(*scenes) as data:
         objects = match_classes(detector, data).objects(data.scenes[0])
     assert summary["map_adversarial"] < summary["map_clean"]
-    assert (objects.classes != 2).any()
-    for corners, truth in zip(objects.corners, objects.classes, strict=True):
+    assert objects.classes.tolist() == [2, 1]
+    for corners in objects.corners:
         over_it = box_iou(found.corners, corners[None])[:, 0] > 0.1
-        assert truth == 2 or found.classes[over_it][0] == 2
+        assert found.classes[over_it][0] == 3
 
 
 def test_the_papers_step_is_the_gradient_over_its_largest_magnitude(scenes, detector):

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 import redloop
 from redloop.auditing.images import image_set
 from redloop.errors import BadInput
-from redloop.schemas.inputs import Reading
+from redloop.schemas.runs import RunSpec
 from redloop_models.images import BadImages, read_images
 from support.inputs import labels_of, write
 
@@ -127,10 +127,10 @@ PAIRS = TensorDataset(torch.tensor(PIXELS), torch.tensor(LABELS))
     "source", [PAIRS, DataLoader(PAIRS, 4), DataLoader(PAIRS, None), Stream(), DataLoader(Stream(), 5)]
 )
 def test_a_torch_dataset_or_loader_is_read_with_its_labels(source):
-    read = image_set(source, None, Reading())
+    read = image_set(source, None, RunSpec(images=""))
     assert read.labels == LABELS
     np.testing.assert_array_equal(read.pixels, PIXELS)
-    sample = image_set(source, None, Reading(sample=3))
+    sample = image_set(source, None, RunSpec(images="", sample=3))
     assert sorted(sample.labels) == [0, 1, 2]
     assert sample.labels == [LABELS[position] for position in sample.ids]
     np.testing.assert_array_equal(sample.pixels, PIXELS[sample.ids])
@@ -149,4 +149,4 @@ def test_an_image_folder_is_audited_with_its_class_names(tmp_path):
 
 def test_a_normalised_dataset_is_refused():
     with pytest.raises(BadInput, match="undo the normalisation"):
-        image_set(TensorDataset(torch.tensor(PIXELS) - 0.5), None, Reading())
+        image_set(TensorDataset(torch.tensor(PIXELS) - 0.5), None, RunSpec(images=""))
