@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torchvision.transforms import Normalize
 
 from photos.dataset import TRAINING_ROWS, read_photo
+from redloop_models.devices import mixed_precision
 
 # Each run of ImageNet's classes, by its first number.
 _RUNS = {
@@ -89,7 +90,7 @@ def frozen(folder: Path, backbone: str, grouping: Grouping, hidden: int = 0) -> 
 
     def train() -> None:
         photos, labels = _training_set(folder, grouping)
-        with torch.autocast("cpu", torch.bfloat16):
+        with mixed_precision(photos.device):
             features = torch.cat([body(batch) for batch in photos.split(10)]).float()
         optimiser = torch.optim.LBFGS(head.parameters(), max_iter=200, line_search_fn="strong_wolfe")
 
@@ -118,7 +119,7 @@ def lightly_tuned(folder: Path, backbone: str, grouping: Grouping) -> nn.Module:
         optimiser = torch.optim.AdamW(network.train().parameters(), 1e-4)
         for batch in torch.cat([torch.randperm(len(photos)) for _ in range(2)]).split(20):
             optimiser.zero_grad()
-            with torch.autocast("cpu", torch.bfloat16):
+            with mixed_precision(photos.device):
                 cross_entropy(network(photos[batch]), labels[batch]).backward()
             optimiser.step()
 
