@@ -9,6 +9,8 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
+from redloop.importing import uncollected
+
 if TYPE_CHECKING:
     from redloop_workers.worker import Worker
 
@@ -34,16 +36,17 @@ class Child:
 
     def work(self, lane: str | None, only_campaign: int | None, celery: bool) -> None:
         # Imported now that the pulse runs, since a slow start is no freeze.
-        from redloop.schemas.jobs import JobLane
-        from redloop.settings import Settings
-        from redloop.store import Store
-        from redloop_workers.worker import Worker
+        with uncollected():
+            from redloop.schemas.jobs import JobLane
+            from redloop.settings import Settings
+            from redloop.store import Store
+            from redloop_workers.worker import Worker
 
-        own_lane = JobLane(lane) if lane else None
-        worker = Worker(Store(Settings()), only_campaign=only_campaign, lane=own_lane, when_unfit=self._give_up)
-        self._worker = worker
-        if own_lane == JobLane.ROUNDS:
-            worker.check_device()
+            own_lane = JobLane(lane) if lane else None
+            worker = Worker(Store(Settings()), only_campaign=only_campaign, lane=own_lane, when_unfit=self._give_up)
+            self._worker = worker
+            if own_lane == JobLane.ROUNDS:
+                worker.check_device()
         worker.start()
         if celery:
             from redloop_workers.celery_app import consume

@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import pad
-from torchvision.transforms.v2.functional import gaussian_blur
 
 from redloop_models.backbones.framed import FramedNetwork
 from redloop_models.backbones.framing import Framing, usual_framing
@@ -59,7 +59,7 @@ def sum_gradients(
         with torch.enable_grad():
             logits = member_logits(member, view(picture.requires_grad_())) / _TEMPERATURE**rough
             gradient = torch.autograd.grad(losses[place](logits, temperature=1), picture)[0].nan_to_num(0, 0, 0)
-        gradient = unit(gaussian_blur(gradient, [9, 9], [_BLUR * rough] * 2) if rough else gradient)
+        gradient = unit(torch.from_numpy(gaussian_filter(gradient, _BLUR * rough, mode="mirror", axes=(1, 2))))
         weight = _KIN_WEIGHT if member.kin else _PATCHED_WEIGHT if member.patched else 1
         sums[member.family] = weight * gradient + sums.get(member.family, 0)
     return [sums[family] for family in sorted(sums)]
