@@ -41,10 +41,10 @@ def make_app(store: Store, readiness: Mapping[str, Callable[[], None]] = {}) -> 
     app.state.store, app.state.readiness, app.state.metrics = store, readiness, health.Metrics(store)
 
     # Guard does the authentication. This dependency only declares it in openapi.json.
-    v1 = APIRouter(prefix="/api/v1", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=errors.DOCUMENTED)
+    v1 = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=errors.DOCUMENTED)
     for routes in (campaigns, comparisons, threat_models, images, inputs, targets, activity, files, storage, access):
         v1.include_router(routes.router)
-    app.include_router(v1, max_body_size=MAX_JSON_BYTES)
+    app.include_router(v1, prefix="/api/v1", max_body_size=MAX_JSON_BYTES)
     app.include_router(health.router)
     app.add_route("/", lambda _: FileResponse(_DASHBOARD / "index.html"), name="dashboard", include_in_schema=False)
     app.mount("/dashboard", StaticFiles(directory=_DASHBOARD), name="dashboard")
