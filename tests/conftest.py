@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 import torch
 from filelock import FileLock
 
 from redloop.settings import Settings
 from redloop.store import Store
+from redloop.store.database import make_engine, migrate, open_blobs
 from support.detection import train_detector
 from support.servers import Postgres
 from support.target import MockTarget
@@ -37,19 +40,42 @@ def detector_file(tmp_path_factory, worker_id):
     return path
 
 
+def _migrated(home, url=None):
+    settings = Settings(home=home, database_url=url, blob_url=None)
+    migrate(engine := make_engine(settings), open_blobs(settings))
+    engine.dispose()
+    return url or home / "redloop.db"
+
+
+@pytest.fixture(scope="session")
+def empty_sqlite(tmp_path_factory):
+    """Tests start from a copy, since the migrations take longer than most tests."""
+    return _migrated(tmp_path_factory.mktemp("empty"))
+
+
+@pytest.fixture(scope="session")
+def empty_postgres(tmp_path_factory, postgres):
+    return _migrated(tmp_path_factory.mktemp("empty"), postgres.new_database())
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request):
     """Every test that takes a store runs on both databases."""
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    if request.param == "sqlite":
+        return request.getfixturevalue("laptop")
+    url = request.getfixturevalue("postgres").new_database(like=request.getfixturevalue("empty_postgres"))
     opened = Store(Settings(database_url=url))
-    yield opened
-    opened.engine.dispose()
+    request.addfinalizer(opened.engine.dispose)
+    return opened
 
 
 @pytest.fixture
-def laptop():
+def laptop(empty_sqlite):
     """A store for tests in which the database plays no part."""
-    opened = Store(Settings())
+    settings = Settings()
+    settings.home.mkdir(mode=0o700, exist_ok=True)
+    shutil.copy(empty_sqlite, settings.home)
+    opened = Store(settings)
     yield opened
     opened.engine.dispose()
 

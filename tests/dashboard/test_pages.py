@@ -252,9 +252,11 @@ def test_updates_leave_focus_text_and_pictures_alone(visitor, client, start):
     expect(visitor.dialog.get_by_label("Rounds")).to_be_focused()
 
 
-def test_two_campaigns_of_one_name_are_compared_and_one_is_deleted(visitor, client, start):
+def test_two_campaigns_of_one_name_are_compared_and_one_is_deleted(visitor, client, start, target):
     # The mock's made-up score for a submission would have the examples asked again, in whichever round it arrives.
-    old, new = (start("Twin", rounds=14, submit=False) for _ in range(2))
+    target.submit_script.extend([lambda reply: {}] * 28)
+    old, new = start("Twin", rounds=14), start("Twin", rounds=14)
+    target.submit_script.clear()
     visitor.sign_in(at=f"/campaigns/{old.id}")
     visitor.menu("More")
     visitor.follow("Compare with another")

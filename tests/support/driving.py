@@ -63,9 +63,7 @@ def drive(store, campaign_id, until=lambda campaign: campaign.state != "running"
     def step():
         scheduler.tick()
         scheduler.drain()
-        if not until(view(store, campaign_id)):
-            worker.work()
-        return until(view(store, campaign_id))
+        return until(view(store, campaign_id)) or (worker.work() and until(view(store, campaign_id)))
 
     wait_for(step, pause=0.005)
     return view(store, campaign_id)

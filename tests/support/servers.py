@@ -61,10 +61,10 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    def new_database(self, like="template1"):
         name, server = f"test_{uuid.uuid4().hex}", f"postgresql://redloop@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return f"{server}/{name}"
 
 
