@@ -176,6 +176,14 @@ def test_a_bare_backbone_that_does_not_explain_the_replies_only_lends_its_gradie
     assert finish(campaign, Service(folders["own"]))[1].use == "gradients"
 
 
+def test_a_radius_at_which_nothing_is_fooled_does_not_discredit_the_backbone(folders):
+    service = Service(folders["own"])
+    radius = 0.5 * service.floors().min() * np.prod(SHAPE) ** 0.5
+    history, record = finish(start(budget=80, surrogates=[service.backbone], radii=(radius,)), service)
+    assert not (history.best_norm <= radius).any()
+    assert record.use == "learnt head"
+
+
 def test_the_exact_model_is_recognised_from_the_clean_answers_with_its_crop(folders):
     service = Service(folders["own"])
     exact = Surrogate("exact", service.backbone, service.head, size=(224, 224), class_names=NAMES)

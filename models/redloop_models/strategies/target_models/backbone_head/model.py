@@ -25,7 +25,7 @@ _STEPS = 2  # gradients an answer
 _HELD = 128  # images whose ray is kept in memory
 _TRIAL_IMAGES, _TRIAL_TURNS, _TRIAL_ROWS = 4, 5, 8
 _CLEARLY_BETTER = 3.0  # in log likelihood
-_MOST_UNEXPLAINED = 2.0
+_MOST_UNEXPLAINED = 6.0  # tuning a backbone leaves up to about 3, and another network over 15
 _HOPELESS = 0.03  # a length that a known backbone does not need
 _EXPLORATION = 0.7  # noise in the head, over its length, for an image's further slots in a round
 
@@ -82,8 +82,8 @@ class BackboneHead(TargetModel):
         images = [image for image in np.argsort(-turns, kind="stable")[:_TRIAL_IMAGES].tolist() if history.open[image]]
         if not images or np.median(turns[images]) < _TRIAL_TURNS:
             return
-        hopeless = self._is_hopeless(images)
         if history.labels_only:
+            hopeless = np.median(history.best_norm[images] / history.diagonals[images]) > _HOPELESS
             if not hopeless or np.median(turns[images]) > _TRIAL_TURNS:
                 record.use = "gradients" if hopeless else "learnt head"
             return
@@ -106,13 +106,8 @@ class BackboneHead(TargetModel):
         kept = self._head.network
         record.checkpoint = next(place for place, each in self._networks.items() if each is kept.surrogate)
         record.framing, self._fitted_at = kept.framing, -1
-        # A better checkpoint or framing may yet fool what the first did not.
-        fails = self._head.unexplained > _MOST_UNEXPLAINED or (hopeless and kept is first)
-        record.use = "gradients" if fails else "learnt head"
-
-    def _is_hopeless(self, images: list[int] | np.ndarray) -> bool:
-        lengths = np.minimum(self.history.best_norm / self.history.diagonals, 1)
-        return bool(np.median(lengths[images]) > _HOPELESS)
+        # That nothing is fooled yet says little: the radius may be tight, or the backbone tuned.
+        record.use = "gradients" if self._head.unexplained > _MOST_UNEXPLAINED else "learnt head"
 
     def _advance(self, image: int, schedule: Schedule) -> tuple[RaySearch, Ray]:
         history, rows = self.history, self.history.rows_of(image)
