@@ -17,7 +17,7 @@ import torch
 from peers.oracle import BudgetSpentError
 from photos.ledger import PhotoLedger
 from photos.targets import TARGETS, PhotoTarget, Replier, load_photos
-from redloop_models.backbones.catalogue import read_catalogue
+from redloop_models.backbones.catalogue import Entry, read_catalogue
 from redloop_models.backbones.checkpoints import load_checkpoint
 from redloop_models.backbones.probes import probes_of
 from redloop_models.backbones.record import Record
@@ -32,7 +32,8 @@ from redloop_models.strategies.learned import Learned
 
 SEARCHES = {
     "redloop": "the default",
-    "parent": "the target's own checkpoint is left off the list, so that only the one it was tuned from remains",
+    "parent": "only the checkpoint that the target was tuned from is on the list",
+    "parent-given": "the same, and that checkpoint is the one surrogate",
     "unlisted": "the target's backbone is left off the list",
     "given": "the target's checkpoint is the one surrogate",
     "no-search": "the list is empty",
@@ -65,14 +66,20 @@ class Timed:
         return logits
 
 
+def _entry(target: PhotoTarget) -> Entry:
+    return next(each for each in read_catalogue() if each.name == target.listed_as)
+
+
 @contextmanager
 def _backbone_list(method: str, target: PhotoTarget) -> Iterator[None]:
-    without = {"parent": [target.checkpoint], "unlisted": [target.listed_as] * bool(target.listed_as)}.get(method, [])
+    without = [target.listed_as] * bool(target.listed_as) if method == "unlisted" else []
+    if method.startswith("parent"):
+        without = _entry(target).checkpoints[1:]
     with TemporaryDirectory() as folder:
         (path := Path(folder, "backbones.toml")).write_text(f"without = {json.dumps(without)}")
         with patch.dict(os.environ, REDLOOP_BACKBONES="none" if method == "no-search" else str(path)):
-            if method == "parent":  # its probes come first, like the built-in ones
-                probes_of(next(each for each in read_catalogue() if each.name == target.listed_as), choose_device())
+            if method.startswith("parent"):  # its probes come first, like the built-in ones
+                probes_of(_entry(target), choose_device())
             yield
 
 
@@ -117,6 +124,7 @@ class Experiment:
         per_request = 1 if target.served else len(photos)
         allowance = Allowance(width=100, per_request=per_request, rounds=None, budget=self.answers * len(photos))
         given = [target.checkpoint] * (self.method == "given")
+        given = _entry(target).checkpoints if self.method == "parent-given" else given
         surrogates = [load_checkpoint(each) for each in given]
         strategy = Learned(surrogates=surrogates, seed=self.seed)
         campaign = LocalCampaign(strategy, task, [photo.numpy() for photo, _ in photos], allowance)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -13,8 +13,9 @@ Group = Sequence[str]
 
 _CERTAIN, LIKELY, _POSSIBLE, _RIVAL = 9.0, 5.0, 0.0, 4.0  # logarithms of Bayes factors
 _LOOKALIKE = -8.0  # the same for a stranger that heeds a probe only for its grid or colours, before any control
+_GIVEN = 3.5  # and for the user having chosen a network as a surrogate
 DECOYS = ("(noise 1)", "(noise 2)")  # they fill a short list, so that there is something to compare with
-_GAINS = np.array([4.0, 8.0, 16.0])  # how much more a backbone's own probes move a target than others' do
+_GAINS = np.array([2.8, 5.6, 11.0, 22.0])  # how much more a backbone's own probes move a target than others' do
 _RESAMPLING = 0.5  # what rounding to 8 bits adds to a picture's response, in probes
 _GROUPS = 3, 10  # the fewest and the most pictures in a pass
 _FOLLOW_UP = 6  # pictures
@@ -32,6 +33,7 @@ class Evidence:
     responses: np.ndarray  # pictures x scores: each reply less that to the bare background
     blur: float  # the least response that means anything
     controls: np.ndarray  # for each picture
+    given: Collection[str]  # the user's surrogates
 
     @cached_property
     def ranking(self) -> list[tuple[str, float]]:
@@ -49,8 +51,8 @@ class Evidence:
 
         factors = {}
         for name in (each for each in self.uses if each not in DECOYS):
-            own = self._carry(name)
-            factors[name] = with_gain(own & ~self.controls) - float(np.logaddexp(0, with_gain(own) + _LOOKALIKE))
+            own, doubt = self._carry(name), -_GIVEN * (name in self.given)
+            factors[name] = with_gain(own & ~self.controls) - float(np.logaddexp(doubt, with_gain(own) + _LOOKALIKE))
         return sorted(factors.items(), key=lambda item: -item[1])
 
     def gain(self, name: str) -> float:

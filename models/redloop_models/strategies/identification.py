@@ -176,7 +176,8 @@ class Identification:
         if reference is None or all(name in DECOYS for group in groups.values() for name in group):
             return None
         controls = np.array([answered[row].control for row in groups])
-        return Evidence([*groups.values()], *responses(self._history, [*groups], reference), controls)
+        moves, blur = responses(self._history, [*groups], reference)
+        return Evidence([*groups.values()], moves, blur, controls, self._candidates.given)
 
     def _is_likely(self) -> bool:
         return (evidence := self._evidence()) is not None and evidence.ranking[0][1] >= LIKELY
