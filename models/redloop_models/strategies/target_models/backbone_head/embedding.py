@@ -38,7 +38,9 @@ class BackboneEmbedding(BackboneHead):
         history, first = self.history, self._head.network
         if self._agreement(first)[0] < _ALIKE:
             if np.median(history.answers[history.open]) >= _TRIAL_ANSWERS:
-                record.use = "gradients" if self._is_hopeless(history.open) else "learnt head"
+                # Inside a tight radius even the right backbone may fool nothing.
+                is_right = record.certain or not self._is_hopeless(history.open)
+                record.use = "learnt head" if is_right else "gradients"
             return
         tried: dict[tuple[int, Framing | None], float] = {}
 

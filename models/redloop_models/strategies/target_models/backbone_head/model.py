@@ -83,7 +83,7 @@ class BackboneHead(TargetModel):
         if not images or np.median(turns[images]) < _TRIAL_TURNS:
             return
         if history.labels_only:
-            hopeless = np.median(history.best_norm[images] / history.diagonals[images]) > _HOPELESS
+            hopeless = self._is_hopeless(images)
             if not hopeless or np.median(turns[images]) > _TRIAL_TURNS:
                 record.use = "gradients" if hopeless else "learnt head"
             return
@@ -108,6 +108,9 @@ class BackboneHead(TargetModel):
         record.framing, self._fitted_at = kept.framing, -1
         # That nothing is fooled yet says little: the radius may be tight, or the backbone tuned.
         record.use = "gradients" if self._head.unexplained > _MOST_UNEXPLAINED else "learnt head"
+
+    def _is_hopeless(self, images: list[int] | np.ndarray) -> bool:
+        return bool(np.median((self.history.best_norm / self.history.diagonals)[images]) > _HOPELESS)
 
     def _advance(self, image: int, schedule: Schedule) -> tuple[RaySearch, Ray]:
         history, rows = self.history, self.history.rows_of(image)
