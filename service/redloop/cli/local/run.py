@@ -60,8 +60,9 @@ def run_campaign(settings: Settings, spec: RunSpec, images: ImageSet, connection
         spec = RunSpec.model_validate(dict(spec) | {"webhook": settings.webhook})
     members = launching.surrogates_for(spec, images, connection)
     reading.require_writable(spec.out)
+    finds_backbones = spec.attack.finds_backbones and spec.confidence is None  # a detector's is not looked for
     with as_bad_input():
-        notice = download_notice(images.shapes, given=bool(members)) if spec.attack.finds_backbones else None
+        notice = download_notice(images.shapes, given=bool(members)) if finds_backbones else None
     store = Store(settings)
     campaign_id = launching.find_or_create(store, spec, images, members, connection)
     cost, answered = launching.outlook(store, campaign_id)
