@@ -27,10 +27,9 @@ GROUPS = {  # its campaigns, the true distances, the wrappers and the rounds
     "middle, 0.6 to 0.8": (25, (0.6, 0.8), HONEST, (24,)),
     "middle, 0.8 to 1": (30, (0.8, 1), HONEST, (24,)),
 }
-OF_TYPES = {  # each target type has these groups too, with fewer campaigns
-    f"{name}: {output}": (output, count, *GROUPS[name][1:])
-    for output in TYPES
-    for name, count in (("weak", 6), ("weak, blinding wrapper", 8), ("weak, short budget", 8), ("robust", 6))
+FOR_EACH_TYPE = dict(zip(GROUPS, (6, 6, 8, 8, 4, 4, 4), strict=True))  # campaigns of each group
+OF_TYPES = {
+    f"{name}: {output}": (output, count, *GROUPS[name][1:]) for output in TYPES for name, count in FOR_EACH_TYPE.items()
 }
 
 

@@ -25,6 +25,7 @@ from photos.targets import told
 from redloop_models.backbones.candidates import Candidates
 from redloop_models.backbones.catalogue import read_catalogue
 from redloop_models.backbones.checkpoints import load_checkpoint
+from redloop_models.backbones.probes import probes_of
 from redloop_models.backbones.record import Record
 from redloop_models.core.allowance import Allowance
 from redloop_models.core.criteria import Misclassified
@@ -98,6 +99,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--replies", choices=["rounded", "labels"], default="rounded")
     parser.add_argument("--only", nargs="*", help="checkpoints; by default the first of each entry, and four others")
+    parser.add_argument("--parent", action="store_true", help="leave only the checkpoint off the list, not its entry")
     options = parser.parse_args()
     photos = [read_photo(options.folder, row, None)[0] for row in PARTS["tuning"][:_PHOTOS]]
     names = {each: entry.name for entry in read_catalogue() if entry.probe_file.exists() for each in entry.checkpoints}
@@ -109,11 +111,13 @@ def main() -> None:
     )
     for checkpoint in options.only or [*firsts, *UNRELATED]:
         service, own = Service(checkpoint), names.get(checkpoint)
-        for name in dict.fromkeys([own, None]):
+        for name in [own] if options.parent else dict.fromkeys([own, None]):
             with TemporaryDirectory() as folder:
-                without = [own] if own and not name else []
+                without = [checkpoint] if options.parent else [own] if own and not name else []
                 (path := Path(folder, "list.toml")).write_text(f"without = {json.dumps(without)}")
                 with patch.dict(os.environ, REDLOOP_BACKBONES=str(path)):
+                    for entry in (each for each in read_catalogue() if each.name == name):
+                        probes_of(entry, torch.device("cpu"))  # the search may load no weights
                     heads = [(classes, options.replies, seed) for classes in options.classes for seed in options.seeds]
                     records = [search(service, photos, *head) for head in heads]
             named = [each.backbone for each in records if each.certain]
