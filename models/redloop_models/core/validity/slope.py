@@ -6,7 +6,10 @@ from redloop_models.core.threat_models import Distance
 from redloop_models.core.validity.check import ValidityCheck, images
 from redloop_models.core.validity.evidence import Evidence
 
-_INSIDE, _NEAR = 1.2, 2.0  # the estimate, as a share of the radius; over 1 to allow for its sampling error
+# The estimate, as a share of the radius. It has a sampling error, and in L-infinity it is a third too high
+# where the gradient is spread evenly over the pixels.
+_INSIDE, _NEAR = {"l2": 1.2, "linf": 1.6}, 2.0
+_BLIND = {"l2": 1, "linf": 2}  # with no slope, a search ends further above the truth in L-infinity
 _LEAST_EFFICIENCY = 0.15  # the search's progress, as a share of what the slope says is there
 _LINEAR_UP_TO, _LEAST_TRUST = 8 / 255, 0.27
 # At a large radius in L-infinity, a hardened model's estimate is far under the truth.
@@ -32,12 +35,13 @@ class Slope(ValidityCheck):
         shares = evidence.estimates / radius
         linear = _LINEAR_UP_TO * evidence.diagonals / radius
         trust = np.clip(linear, _LEAST_TRUST, 1)
-        inside = np.clip(_INSIDE * linear, _LEAST_INSIDE[evidence.threat_model.name], _INSIDE)
+        norm = evidence.threat_model.name
+        inside = np.clip(_INSIDE[norm] * linear, _LEAST_INSIDE[norm], _INSIDE[norm])
         is_lost = (shares < _NEAR * trust) & (evidence.progress(radius) * shares < _LEAST_EFFICIENCY * trust)
         if evidence.white_box:  # it has the gradient itself, so the probes only show whether that misled it
             return is_lost
         slack = np.sqrt(evidence.values / np.maximum(evidence.count(evidence.is_candidate), 1)).clip(min=2)
-        is_far = np.isfinite(evidence.broken_at) & (evidence.broken_at >= slack * radius)
+        is_far = np.isfinite(evidence.broken_at) & (evidence.broken_at >= _BLIND[norm] * slack * radius)
         return np.where(np.isnan(shares), ~is_far, (shares < inside) | is_lost)
 
     def explain(self, evidence: Evidence, doubted: np.ndarray, radius: float | None) -> tuple[str, str]:
