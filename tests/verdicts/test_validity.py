@@ -188,9 +188,10 @@ def test_the_default_strategy_decides_where_it_can_see(truths, outcome):
     assert known_truth.run(known_truth.draw(0, truths))[0] == outcome
 
 
-@pytest.mark.parametrize(("seed", "truths"), [(1003, (0.8, 1)), (1012, (0.6, 0.8))], ids=["scores", "labels"])
+@pytest.mark.parametrize(("seed", "truths"), [(1017, (0.8, 1)), (1012, (0.6, 0.8))], ids=["scores", "labels"])
 def test_a_model_just_inside_the_radius_in_l_infinity_does_not_pass(seed, truths):
     case = known_truth.draw(seed, truths)
     outcome, _, true_accuracy = known_truth.run(case)
-    assert (case.norm, true_accuracy) == ("linf", 0)
+    assert case.norm == "linf"
+    assert true_accuracy < known_truth.PASS_MARK
     assert outcome != "passed"

@@ -9,7 +9,7 @@ from redloop_models.core.validity.evidence import Evidence
 # The estimate, as a share of the radius. It has a sampling error, and in L-infinity it is a third too high
 # where the gradient is spread evenly over the pixels.
 _INSIDE, _NEAR = {"l2": 1.2, "linf": 1.6}, 2.0
-_BLIND = {"l2": 1, "linf": 2}  # with no slope, a search ends further above the truth in L-infinity
+_BLIND = {"l2": 1, "linf": 1.5}  # with no slope, a search ends further above the truth in L-infinity
 _LEAST_EFFICIENCY = 0.15  # the search's progress, as a share of what the slope says is there
 _LINEAR_UP_TO, _LEAST_TRUST = 8 / 255, 0.27
 # At a large radius in L-infinity, a hardened model's estimate is far under the truth.
