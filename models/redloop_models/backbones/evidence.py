@@ -45,8 +45,10 @@ class Evidence:
             means = self.blur**2 + scales * shares
             return np.logaddexp.reduce(-(np.log(means) + energies / means).sum(-1))
 
+        unmatched = log_likelihood(usual)
+
         def with_gain(heeded: np.ndarray) -> float:
-            ratios = log_likelihood(usual + np.square(_GAINS)[:, None] * heeded) - log_likelihood(usual)
+            ratios = log_likelihood(usual + np.square(_GAINS)[:, None] * heeded) - unmatched
             return float(np.logaddexp.reduce(ratios) - math.log(len(_GAINS)))
 
         factors = {}

@@ -1,19 +1,27 @@
 """The model's slope agrees that no small change fools it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from redloop_models.core.threat_models import Distance
 from redloop_models.core.validity.check import ValidityCheck, images
 from redloop_models.core.validity.evidence import Evidence
 
-# The estimate, as a share of the radius. It has a sampling error, and in L-infinity it is a third too high
-# where the gradient is spread evenly over the pixels.
-_INSIDE, _NEAR = {"l2": 1.2, "linf": 1.6}, 2.0
-_BLIND = {"l2": 1, "linf": 1.5}  # with no slope, a search ends further above the truth in L-infinity
+_NEAR = 2.0  # the estimate, as a share of the radius
 _LEAST_EFFICIENCY = 0.15  # the search's progress, as a share of what the slope says is there
 _LINEAR_UP_TO, _LEAST_TRUST = 8 / 255, 0.27
-# At a large radius in L-infinity, a hardened model's estimate is far under the truth.
-_LEAST_INSIDE = {"l2": 0.33, "linf": 0.25}
+
+
+class _Bounds(NamedTuple):
+    inside: float  # the estimate, as a share of the radius; over 1 to allow for its sampling error
+    least_inside: float  # the same at a large radius
+    blind: float  # multiplies how far above the truth a search with no slope may end
+
+
+# In L-infinity the estimate is a third too high where the gradient is spread evenly over the pixels,
+# and far too low for a hardened model at a large radius.
+_BOUNDS = {"l2": _Bounds(1.2, 0.33, 1), "linf": _Bounds(1.6, 0.25, 1.5)}
 
 
 class Slope(ValidityCheck):
@@ -35,13 +43,13 @@ class Slope(ValidityCheck):
         shares = evidence.estimates / radius
         linear = _LINEAR_UP_TO * evidence.diagonals / radius
         trust = np.clip(linear, _LEAST_TRUST, 1)
-        norm = evidence.threat_model.name
-        inside = np.clip(_INSIDE[norm] * linear, _LEAST_INSIDE[norm], _INSIDE[norm])
+        bounds = _BOUNDS[evidence.threat_model.name]
+        inside = np.clip(bounds.inside * linear, bounds.least_inside, bounds.inside)
         is_lost = (shares < _NEAR * trust) & (evidence.progress(radius) * shares < _LEAST_EFFICIENCY * trust)
         if evidence.white_box:  # it has the gradient itself, so the probes only show whether that misled it
             return is_lost
         slack = np.sqrt(evidence.values / np.maximum(evidence.count(evidence.is_candidate), 1)).clip(min=2)
-        is_far = np.isfinite(evidence.broken_at) & (evidence.broken_at >= _BLIND[norm] * slack * radius)
+        is_far = np.isfinite(evidence.broken_at) & (evidence.broken_at >= bounds.blind * slack * radius)
         return np.where(np.isnan(shares), ~is_far, (shares < inside) | is_lost)
 
     def explain(self, evidence: Evidence, doubted: np.ndarray, radius: float | None) -> tuple[str, str]:
