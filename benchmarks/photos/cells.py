@@ -1,25 +1,23 @@
 """One method on one target, with one kind of reply, norm and budget."""
 
-import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from peers.oracle import BudgetSpentError
+from photos.backbone_list import list_without
 from photos.ledger import PhotoLedger
 from photos.targets import TARGETS, PhotoTarget, Replier, load_photos
 from redloop_models.backbones.catalogue import Entry, read_catalogue
 from redloop_models.backbones.checkpoints import load_checkpoint
-from redloop_models.backbones.probes import probes_of
 from redloop_models.backbones.record import Record
 from redloop_models.core.allowance import Allowance
 from redloop_models.core.criteria import Misclassified, Threshold
@@ -27,7 +25,6 @@ from redloop_models.core.history import Task
 from redloop_models.core.local import LocalCampaign
 from redloop_models.core.pictures import Medium
 from redloop_models.core.threat_models import DISTANCES
-from redloop_models.devices import choose_device
 from redloop_models.strategies.learned import Learned
 
 SEARCHES = {
@@ -70,17 +67,12 @@ def _entry(target: PhotoTarget) -> Entry:
     return next(each for each in read_catalogue() if each.name == target.listed_as)
 
 
-@contextmanager
-def _backbone_list(method: str, target: PhotoTarget) -> Iterator[None]:
-    without = [target.listed_as] * bool(target.listed_as) if method == "unlisted" else []
+def _backbone_list(method: str, target: PhotoTarget) -> AbstractContextManager:
+    if method == "no-search":
+        return patch.dict(os.environ, REDLOOP_BACKBONES="none")
     if method.startswith("parent"):
-        without = _entry(target).checkpoints[1:]
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "backbones.toml")).write_text(f"without = {json.dumps(without)}")
-        with patch.dict(os.environ, REDLOOP_BACKBONES="none" if method == "no-search" else str(path)):
-            if method.startswith("parent"):  # its probes come first, like the built-in ones
-                probes_of(_entry(target), choose_device())
-            yield
+        return list_without(_entry(target).checkpoints[1:], target.listed_as)
+    return list_without([target.listed_as] if method == "unlisted" and target.listed_as else [], None)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,9 @@ its probabilities to four decimals. It is then tried again with its own entry le
 
 import argparse
 import hashlib
-import json
-import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
@@ -20,12 +17,12 @@ from huggingface_hub import cached_assets_path
 from torch import Tensor
 from torchvision.transforms.functional import center_crop, resize
 
+from photos.backbone_list import list_without
 from photos.dataset import PARTS, read_photo
 from photos.targets import told
 from redloop_models.backbones.candidates import Candidates
 from redloop_models.backbones.catalogue import read_catalogue
 from redloop_models.backbones.checkpoints import load_checkpoint
-from redloop_models.backbones.probes import probes_of
 from redloop_models.backbones.record import Record
 from redloop_models.core.allowance import Allowance
 from redloop_models.core.criteria import Misclassified
@@ -112,14 +109,10 @@ def main() -> None:
     for checkpoint in options.only or [*firsts, *UNRELATED]:
         service, own = Service(checkpoint), names.get(checkpoint)
         for name in [own] if options.parent else dict.fromkeys([own, None]):
-            with TemporaryDirectory() as folder:
-                without = [checkpoint] if options.parent else [own] if own and not name else []
-                (path := Path(folder, "list.toml")).write_text(f"without = {json.dumps(without)}")
-                with patch.dict(os.environ, REDLOOP_BACKBONES=str(path)):
-                    for entry in (each for each in read_catalogue() if each.name == name):
-                        probes_of(entry, torch.device("cpu"))  # the search may load no weights
-                    heads = [(classes, options.replies, seed) for classes in options.classes for seed in options.seeds]
-                    records = [search(service, photos, *head) for head in heads]
+            without = [checkpoint] if options.parent else [own] if own and not name else []
+            heads = [(classes, options.replies, seed) for classes in options.classes for seed in options.seeds]
+            with list_without(without, name):
+                records = [search(service, photos, *head) for head in heads]
             named = [each.backbone for each in records if each.certain]
             unsure = sum(each.backbone is not None for each in records) - len(named)
             wrong, most = len(named) - named.count(name), max(len(each.tests) for each in records)

@@ -60,6 +60,10 @@ _DIRECT = {
     "resnet-head": PhotoTarget("timm/resnet18.tv_in1k", "ResNet-18", own.frozen, own.two),
     "tuned-resnet": PhotoTarget("timm/resnet18.a1_in1k", "ResNet-18 (A1)", own.lightly_tuned, own.five),
     "tuned-vit": PhotoTarget(_VIT, "ViT-S/16", own.regrouped, own.five),
+    "tuned-transformer": PhotoTarget(
+        "timm/vit_small_patch16_224.augreg_in21k", "ViT-S/16", own.lightly_tuned, own.five
+    ),
+    "tuned-convnext": PhotoTarget(_CONVNEXT, "ConvNeXt-T (ImageNet-22k)", own.regrouped, own.twelve),
     "densenet-head": PhotoTarget("timm/densenet121.ra_in1k", None, own.frozen, own.five),
     "densenet": PhotoTarget("timm/densenet121.ra_in1k"),
     "vit": PhotoTarget(_VIT, "ViT-S/16"),
@@ -68,11 +72,7 @@ _DIRECT = {
     "efficientnet-mlp": PhotoTarget(
         "timm/efficientnet_b0.ra_in1k", "EfficientNet-B0", partial(own.frozen, hidden=128), own.twenty
     ),
-    "tuned-transformer": PhotoTarget(
-        "timm/vit_small_patch16_224.augreg_in21k", "ViT-S/16", own.lightly_tuned, own.five
-    ),
     "zero-shot": PhotoTarget("google/siglip-base-patch16-224", "SigLIP-B/16", own.zero_shot, own.twelve),
-    "tuned-convnext": PhotoTarget(_CONVNEXT, "ConvNeXt-T (ImageNet-22k)", own.regrouped, own.twelve),
     "swin": PhotoTarget("timm/swin_tiny_patch4_window7_224.ms_in1k", "Swin-T"),
     "inception": PhotoTarget("timm/inception_v3.tv_in1k"),
 }
